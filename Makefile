@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Ranks that outnumber the cores should yield to each other rather than spin.
+export MPIR_CVAR_ENABLE_HEAVY_YIELD = 1
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.demo
+	examples/demo.sh
+
+test: lint
+	pytest --ignore tests/mpi
+	timeout 600 mpiexec -n 5 python -m pytest --with-mpi -p no:cacheprovider -q tests/mpi
+
+lint: $(VENV)/.dev
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+bench: $(VENV)/.dev
+	python -m io_patterns
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable ".[mpich]"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.demo

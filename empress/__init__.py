@@ -1,0 +1,49 @@
+"""Transactional output and searchable metadata for MPI simulations."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from empress.api.run import Run as Run
+    from empress.api.store import Store as Store
+    from empress.api.store import open as open
+    from empress.api.writing import WritableRun as WritableRun
+    from empress.api.writing import create as create
+    from empress.api.writing import dedicated_servers as dedicated_servers
+    from empress.client.step import Step as Step
+    from empress.client.step import tag as tag
+    from empress.client.step import tag_boxes as tag_boxes
+    from empress.client.step import write as write
+    from empress.core.box import Box as Box
+    from empress.core.errors import *  # noqa: F403
+    from empress.core.table import Table as Table
+
+# Names load on first use, so that a query imports nothing of the writer, and no MPI.
+_MODULES = {
+    "api.run": "Run",
+    "api.store": "Store open",
+    "api.writing": "WritableRun create dedicated_servers",
+    "client.step": "Step tag tag_boxes write",
+    "core.box": "Box",
+    "core.errors": (
+        "AbortedError ConflictError DamagedError EmpressError FormatError NotFoundError "
+        "OutcomeUnknownError QueryError RunExistsError StorageError UnwrittenError UsageError"
+    ),
+    "core.table": "Table",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+__all__ = sorted(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'empress' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"empress.{_HOMES[name]}"), name)
+    return value

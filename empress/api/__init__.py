@@ -1,0 +1,1 @@
+"""The public handles, over one reader interface."""

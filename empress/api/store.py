@@ -1,0 +1,94 @@
+"""A store: a folder of runs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from empress.api.run import Params, Run
+from empress.core.table import Table
+from empress.query import request
+from empress.query.reader import FileReader, Reader
+from empress.storage.layout import store_path
+
+
+class Store(Mapping[str, Run]):
+    """Runs by name, each as it was when the store was opened or last refreshed."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.path = reader.path
+        self._reader = reader
+        self._runs: dict[str, Run] = {}
+
+    def __getitem__(self, name: str) -> Run:
+        if name not in self._runs:
+            self._reader.snapshot(name)
+            self._runs[name] = Run(self._reader, name)
+        return self._runs[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._reader.names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reader.names())
+
+    def __len__(self) -> int:
+        return len(self._reader.names())
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def runs(
+        self,
+        where: str | None = None,
+        *,
+        params: Params = None,
+        order_by: str | None = None,
+        limit: int | None = None,
+    ) -> Table:
+        """The runs that meet a condition such as "param.dt < 0.02 and tag.converged"."""
+        return self._reader.ask(lambda: request.build("runs", None, where, params, order_by, limit))
+
+    def query(
+        self,
+        text: str,
+        params: Params = None,
+        *,
+        run: str | None = None,
+        var: str | None = None,
+        name: str | None = None,
+        box: Any = None,
+        steps: Any = None,
+        deal: bool = False,
+    ) -> Any:
+        """Answer the command line's text, such as "chunks where max > $x", over every run."""
+        filters = {"name": name, "var": var, "box": box, "steps": steps}
+        return self._reader.ask(lambda: request.parse(text, run, params, **filters), deal)
+
+    def refresh(self) -> Self:
+        """See new runs and commits, here and through the runs taken from this store."""
+        self._reader.refresh()
+        return self
+
+    def close(self) -> None:
+        """A store holds no lock and no file of its own, so this is never needed."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<store {self.path}: {', '.join(self._reader.names()) or 'no runs'}>"
+
+
+def open(path: Any, *, comm: Any = None, servers: Any = None) -> Store:
+    """Open a store, or one run's folder, for reading. It may be in the middle of being written.
+
+    With `comm`, this call and the store's queries are collective, and only the `servers` open
+    the catalog: a number of them hosted by the ranks (by default one for every 128), or a pool.
+    """
+    if comm is None and servers is None:
+        return Store(FileReader.open(store_path(path)))
+    from empress.client.asking import ServerReader
+
+    return Store(ServerReader.open(path, comm, servers))

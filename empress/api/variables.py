@@ -1,0 +1,66 @@
+"""A run's variables, as users see them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from empress.core.box import Index
+from empress.core.errors import unknown
+from empress.core.variable import Definition
+from empress.query import cover
+from empress.storage.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class VariableInfo:
+    """`shape` is the newest, and None for a variable that was never given one."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: Index | None
+    ndim: int | None
+    units: str | None
+    compression: str | None
+    _snapshot: Snapshot = field(repr=False, compare=False)
+
+    def shape_at(self, step: int) -> Index | None:
+        return cover.locate(self._snapshot, self.name, cover.step_number(step), None)[1].shape
+
+
+class Variables(Mapping[str, VariableInfo]):
+    """The variables that a live step holds or that were defined, by name."""
+
+    def __init__(self, snapshot: Snapshot, uncommitted: Mapping[str, Definition]) -> None:
+        self._snapshot = snapshot
+        self._definitions = {**snapshot.state.definitions, **uncommitted}
+        self._names = dict.fromkeys(sorted({*snapshot.variables, *self._definitions}))
+
+    def __getitem__(self, name: str) -> VariableInfo:
+        if name not in self._names:
+            raise unknown("variable", name, self._names, f'run "{self._snapshot.name}"')
+        defined = self._definitions.get(name, Definition())
+        written = self._snapshot.variables.get(name)
+        dtype, shape = (written or defined).dtype, (written or defined).shape
+        return VariableInfo(
+            name,
+            None if dtype is None else np.dtype(dtype),
+            shape,
+            written.ndim if written else None if shape is None else len(shape),
+            defined.units,
+            defined.compression,
+            self._snapshot,
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<variables: {', '.join(self._names) or 'none'}>"

@@ -1,0 +1,43 @@
+"""The `empress` command: its arguments, and what happens when one of them fails."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import empress
+from empress.cli import looking
+from empress.core.errors import EmpressError
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="empress",
+        description="Look into the stores that simulations write with Empress.",
+        epilog="`empress COMMAND --help` says more about each command.",
+    )
+    root.add_argument("--version", action="version", version=f"empress {empress.__version__}")
+    commands = root.add_subparsers(
+        title="commands", metavar="COMMAND", dest="command", required=True
+    )
+    looking.register(commands)
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    try:
+        status = arguments.handler(arguments)
+        sys.stdout.flush()
+    except EmpressError as error:
+        print(f"empress: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (OSError, UnicodeError) as error:
+        print(f"empress: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status or 0

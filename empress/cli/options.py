@@ -1,0 +1,83 @@
+"""Arguments that several commands share."""
+
+import argparse
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+from empress.cli.output import FORMATS
+from empress.core.box import Region
+from empress.core.errors import UsageError
+from empress.query.request import StepSet
+
+Handler = Callable[[argparse.Namespace], int | None]
+
+
+def command(commands: Any, name: str, handler: Handler) -> argparse.ArgumentParser:
+    """A command on a store. Its handler's docstring is its help."""
+    text = inspect.cleandoc(handler.__doc__ or "")
+    summary, _, rest = text.partition("\n\n")
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary,
+        epilog=rest,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("store", metavar="STORE", help="a store's folder, or one run's")
+    parser.set_defaults(handler=handler)
+    return parser
+
+
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, default="table", help="(default: table)")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--run", metavar="R", help="only this run")
+
+
+def add_params(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--param", metavar="NAME=VALUE", action="append", default=[], help="the value of $NAME"
+    )
+
+
+def add_filters(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--var", metavar="V", help="only this variable")
+    parser.add_argument("--box", metavar="0:64,:,:", help="only what overlaps this box")
+    parser.add_argument("--steps", metavar="S", help="only these steps: 5, or 1,4,9, or 10:20")
+    add_params(parser)
+
+
+def filters(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `store.query`."""
+    return {
+        "run": arguments.run,
+        "var": arguments.var,
+        "box": None if arguments.box is None else Region.parse(arguments.box),
+        "steps": None if arguments.steps is None else StepSet.parse(arguments.steps),
+        "params": params(arguments),
+    }
+
+
+def params(arguments: argparse.Namespace) -> dict[str, Any]:
+    found = {}
+    for given in arguments.param:
+        name, equals, text = given.partition("=")
+        if not equals:
+            raise UsageError(f'--param takes NAME=VALUE, not "{given}"')
+        found[name] = value(text)
+    return found
+
+
+def value(text: str) -> Any:
+    """A number, true, false, a list or quoted text, as JSON has them; anything else is text."""
+    for parse in (json.loads, int, float):
+        try:
+            return parse(text)
+        except (ValueError, RecursionError):
+            continue
+    return text

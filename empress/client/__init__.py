@@ -1,0 +1,1 @@
+"""A rank's side: writing, tagging, committing, and asking the servers."""

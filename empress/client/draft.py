@@ -1,0 +1,174 @@
+"""All that one rank has put into a transaction so far."""
+
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from empress.client import placing
+from empress.client.blocks import PACKED_BYTES, Blocks
+from empress.client.tags import Tagger, Written
+from empress.core import wire
+from empress.core.box import Index
+from empress.core.errors import UsageError, describe
+from empress.core.variable import Definition, Variable, check_name, stored_dtype
+from empress.server.claims import Claims, Intent
+from empress.server.intake import Rows
+from empress.storage.datafile import Appender
+from empress.storage.state import RunState
+
+_PACK_BYTES = 2 * 2**20  # small enough that its statistics find it in the cache
+_ALL_PACKS_BYTES = 24 * 2**20
+
+
+class Draft:
+    """A call that raises UsageError has added nothing. Any other failure spoils the draft."""
+
+    def __init__(
+        self,
+        intent: Intent,
+        state: RunState,
+        definition: Callable[[str], Definition],
+        file: Appender,
+    ) -> None:
+        self.intent = intent
+        self.file = file
+        self.variables: dict[str, Blocks] = {}
+        self.tagger = Tagger(state, self.variables)
+        self.completed: set[str] = set()
+        self.spoiled: str | None = None
+        self._state = state
+        self._definition = definition
+        self._empty: dict[str, Variable] = {}
+        self._packed_bytes = 0
+        self._lock = threading.Lock()
+
+    def write(self, var: str, block: Any, start: Any, shape: Any) -> Written:
+        # This is the path of a small block of a known variable, where every microsecond shows.
+        blocks = self.variables.get(var) if type(var) is str else None
+        if (
+            blocks is None
+            or type(block) is not np.ndarray
+            or block.dtype != blocks.dtype
+            or block.ndim != blocks.ndim
+            or (limits := blocks.shape) is None
+            or not (shape is None or (type(shape) is tuple and shape == limits))
+            or not 0 < block.nbytes < PACKED_BYTES
+        ):
+            return self._write_any(var, block, start, shape)
+        size = block.shape
+        try:
+            box = blocks.encode_box(*start, *size)
+        except (TypeError, struct.error):
+            return self._write_any(var, block, start, shape)
+        for first, length, limit in zip(start, size, limits):  # noqa: B905
+            if not 0 <= first <= limit - length:
+                return self._write_any(var, block, start, shape)
+        self._add_packed(blocks, box, np.ascontiguousarray(block).tobytes())
+        return Written(self.tagger, var, box)
+
+    def _add_packed(self, blocks: Blocks, box: bytes, data: bytes) -> None:
+        held_bytes = len(data) + 128  # Python's own share matters for tiny blocks
+        with self._lock:
+            blocks.pack += (box, data)
+            blocks.packed_bytes += held_bytes
+            self._packed_bytes += held_bytes
+            if blocks.packed_bytes >= _PACK_BYTES:
+                self._store(blocks, blocks.flush)
+            elif self._packed_bytes >= _ALL_PACKS_BYTES:
+                for each in self.variables.values():
+                    self._store(each, each.flush)
+
+    def _store(self, blocks: Blocks, write: Callable[..., None], *arguments: Any) -> None:
+        self._packed_bytes -= blocks.packed_bytes
+        try:
+            write(*arguments)
+        except BaseException as error:
+            self.spoiled = f'could not write "{blocks.var}": {describe(error)}'
+            raise
+
+    def _write_any(self, var: str, block: Any, start: Any, shape: Any) -> Written:
+        var = check_name(var, "variable")
+        values, mask = placing.as_block(var, block)
+        shape = None if shape is None else placing.as_shape(shape, var)
+        definition = self._definition(var)
+        if not values.size:
+            return self._write_nothing(var, values, start, shape or definition.shape)
+        with self._lock:
+            blocks, known = self.variables.get(var), self._state.variables.get(var)
+            fixed = (blocks and blocks.dtype) or (known and known.dtype) or definition.dtype
+            dtype = stored_dtype(values.dtype if fixed is None else fixed, var)
+            values = placing.converted(
+                var,
+                values,
+                dtype,
+                may_widen=definition.dtype is not None,
+                untyped=not hasattr(block, "dtype"),
+            )
+            start, shape = placing.placed(
+                var, values.shape, start, self._shape(blocks, shape, definition)
+            )
+            if (ndim := (blocks or known or values).ndim) != values.ndim:
+                raise UsageError(
+                    f'"{var}" has {ndim} axes, but this block has the shape {values.shape}'
+                )
+            if blocks is None:
+                blocks = self.variables[var] = Blocks(
+                    var, dtype, ndim, definition.compression, self.file
+                )
+            blocks.shape = shape
+            box = blocks.encode_box(*start, *values.shape)
+            if mask is not None or values.nbytes >= PACKED_BYTES:
+                self._store(blocks, blocks.write_large, box, values, mask)
+                return Written(self.tagger, var, box)
+        self._add_packed(blocks, box, np.ascontiguousarray(values, dtype).tobytes())
+        return Written(self.tagger, var, box)
+
+    @staticmethod
+    def _shape(blocks: Blocks | None, given: Index | None, definition: Definition) -> Index | None:
+        if blocks is None or blocks.shape is None:
+            return definition.shape if given is None else given
+        if given not in (None, blocks.shape):
+            raise UsageError(
+                f'"{blocks.var}" has the shape {blocks.shape} in this step, not {given}'
+            )
+        return blocks.shape
+
+    def _write_nothing(self, var: str, values: Any, start: Any, shape: Index | None) -> Written:
+        """A block without cells says only that the variable is in this step, and of what shape."""
+        shape = values.shape if shape is None and start is None else shape
+        ndim = values.ndim if shape is None else len(shape)
+        self._empty[var] = Variable(values.dtype.name, ndim, shape)
+        return Written(self.tagger, var, None)
+
+    def rows(self, rank: int, writer: int, definitions: dict[str, Definition]) -> Rows:
+        """Write what is still packed, and describe everything."""
+        chunks, tiles = {}, {}
+        with self._lock:
+            for var, blocks in self.variables.items():
+                self._store(blocks, blocks.flush)
+                found, blocks.rows = blocks.rows, []
+                for rows in found:
+                    rows["rank"], rows["file"] = rank, writer
+                chunks[var] = b"".join([rows.view(np.uint8) for rows in found])  # type: ignore[misc]
+                if blocks.tiles:
+                    low, high, nans = (
+                        np.concatenate(c).tobytes() for c in zip(*blocks.tiles, strict=True)
+                    )
+                    tiles[var] = low, high, nans
+        tags, unplaced = self.tagger.finish()
+        claims = Claims(
+            self.intent,
+            {var: Variable(b.dtype.name, b.ndim, b.shape) for var, b in self.variables.items()},
+            self._empty,
+            definitions,
+            dict(sorted(self.tagger.types.items())),
+            sorted(self.tagger.targets),
+            sorted(self.completed),
+        )
+        datasets = [dataset for blocks in self.variables.values() for dataset in blocks.datasets]
+        return Rows(
+            wire.encode(claims), chunks, tiles, tags, unplaced, wire.encode(datasets), self.file.end
+        )

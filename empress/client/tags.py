@@ -1,0 +1,193 @@
+"""The tags that one rank adds to a transaction."""
+
+import collections
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from empress.client.blocks import Blocks
+from empress.core.box import Box, Index, Region
+from empress.core.columns import Array
+from empress.core.errors import UsageError
+from empress.core.values import TagType, typed, wrong_type
+from empress.core.variable import check_name
+from empress.server.tagrows import TagRows, Unplaced
+from empress.storage.schema import THIS_COMMIT
+from empress.storage.state import RunState
+
+
+class Written:
+    """A block that `write` has taken. Pass it to `tag` as `on=`."""
+
+    __slots__ = ("_box", "_tagger", "var")
+
+    def __init__(self, tagger: "Tagger", var: str, box: bytes | None) -> None:
+        self._tagger = tagger
+        self.var = var
+        self._box = box
+
+    @property
+    def box(self) -> Box | None:
+        """The block's cells. None if it had none."""
+        if self._box is None:
+            return None
+        numbers = struct.unpack(f"={len(self._box) // 8}q", self._box)
+        start, size = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+        return Box(start, tuple(map(int.__add__, start, size)))
+
+    @property
+    def start(self) -> Index | None:
+        return self.box.start if self.box else None
+
+    @property
+    def stop(self) -> Index | None:
+        return self.box.stop if self.box else None
+
+    def __repr__(self) -> str:
+        return f"<chunk {self.box or 'without cells'} of {self.var!r}>"
+
+
+class Place(NamedTuple):
+    """A committed step, or the run; with the bounds of the variable, where tags go on one."""
+
+    target: int
+    bounds: Box | None = None
+    shaped: bool = True
+
+
+_PLAIN_TYPES: dict[type, tuple[TagType, Any]] = {
+    float: ("number", float),
+    np.float64: ("number", float),
+    np.float32: ("number", float),
+    bool: ("bool", bool),
+    np.bool_: ("bool", bool),
+}
+"""Values that need no check, with their tag type and their way to plain Python."""
+
+
+class Tagger:
+    def __init__(self, state: RunState, variables: Mapping[str, Blocks]) -> None:
+        self.types: dict[str, TagType] = {}
+        self.targets: set[int] = set()
+        self._state = state
+        self._variables = variables
+        # For each name and variable: boxes and values in turn, so that one append adds a tag.
+        self._own: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
+        self._placed: list[TagRows] = []
+        self._unplaced: list[Unplaced] = []
+
+    def on_chunk(self, name: str, value: Any, chunk: Any) -> None:
+        if type(chunk) is not Written or chunk._tagger is not self:
+            raise UsageError(
+                f"on= takes what write() returned in this step, not {chunk!r}; "
+                "to tag a committed chunk, use run.tag"
+            )
+        plain = _PLAIN_TYPES.get(type(value))
+        if plain is not None and type(name) is str and self.types.get(name) == plain[0]:
+            value = plain[1](value)
+        else:
+            name, tag_type, value = self._checked(name, value)
+            if chunk._box is not None:
+                self.types[name] = tag_type
+        if chunk._box is not None:
+            self._own[name, chunk.var].extend((chunk._box, value))
+
+    def one(
+        self, name: str, value: Any, var: str | None, box: Any, place: Place | None = None
+    ) -> None:
+        """Tag a box, or without `var` the whole step. `place` names another step, or the run."""
+        name, tag_type, value = self._checked(name, value)
+        if var is not None:
+            self._add(Unplaced(name, check_name(var, "variable"), [value], Region.of(box)), place)
+        elif box is not None:
+            raise UsageError(f'the box of tag "{name}" needs var=, the variable that it lies in')
+        else:
+            self._keep(
+                TagRows(name, "", THIS_COMMIT if place is None else place.target, b"", [value])
+            )
+        self.types[name] = tag_type
+
+    def many(
+        self, name: str, values: Any, var: str, start: Any, stop: Any, place: Place | None = None
+    ) -> None:
+        """Tag many boxes, with a value for each or one for all."""
+        name, var = check_name(name, "tag"), check_name(var, "variable")
+        start, stop = _corners(name, start), _corners(name, stop)
+        if start.shape != stop.shape:
+            raise UsageError(
+                f'tag "{name}" has starts of shape {start.shape}, and stops of {stop.shape}'
+            )
+        if (
+            not isinstance(values, list | tuple | range | np.ndarray)
+            or getattr(values, "ndim", 1) == 0
+        ):
+            values = [typed(name, values)[1]] * len(start)
+        if len(values) != len(start):
+            raise UsageError(f'tag "{name}" has {len(start)} boxes, but {len(values)} values')
+        if len(start):
+            tag_type, plain = self._checked_all(name, values)
+            self._add(Unplaced(name, var, plain, boxes=(start, stop)), place)
+            self.types[name] = tag_type
+
+    def _checked(self, name: str, value: Any) -> tuple[str, TagType, Any]:
+        if type(name) is not str or name not in self.types:
+            name = check_name(name, "tag")
+        given, value = typed(name, value)
+        if (known := self.types.get(name) or self._state.tag_types.get(name, given)) != given:
+            raise UsageError(wrong_type(name, known, given))
+        return name, given, value
+
+    def _checked_all(self, name: str, values: Any) -> tuple[TagType, list[Any]]:
+        _, tag_type, _ = self._checked(name, values[0])
+        if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf":
+            return tag_type, values.tolist()
+        found = [typed(name, value) for value in values]
+        if other := next((given for given, _ in found if given != tag_type), None):
+            raise UsageError(wrong_type(name, tag_type, other))
+        return tag_type, [value for _, value in found]
+
+    def _add(self, tags: Unplaced, place: Place | None) -> None:
+        if place is not None and place.bounds is not None:
+            self._keep(tags.placed(place.target, place.bounds, place.shaped))
+        elif not self._place_here(tags):
+            known = self._state.variables.get(tags.var)
+            if known is not None and tags.region is not None:
+                tags.region.expand(tags.var, known.ndim, known.shape is not None)
+            self._unplaced.append(tags)
+
+    def _place_here(self, tags: Unplaced) -> bool:
+        """Place tags in this step, if this rank knows their variable's shape in it."""
+        blocks = self._variables.get(tags.var)
+        if blocks is None or blocks.shape is None:
+            return False
+        self._keep(tags.placed(THIS_COMMIT, Box((0,) * blocks.ndim, blocks.shape), True))
+        return True
+
+    def _keep(self, rows: TagRows) -> None:
+        if rows.target != THIS_COMMIT:
+            self.targets.add(rows.target)
+        self._placed.append(rows)
+
+    def finish(self) -> tuple[list[TagRows], list[Unplaced]]:
+        unplaced = [tags for tags in self._unplaced if not self._place_here(tags)]
+        on_chunks = [
+            TagRows(name, var, THIS_COMMIT, b"".join(found[::2]), found[1::2])
+            for (name, var), found in self._own.items()
+        ]
+        self._own.clear()
+        return on_chunks + self._placed, unplaced
+
+
+def _corners(name: str, corners: Any) -> Array:
+    try:
+        array = np.asarray(corners)
+    except ValueError:
+        array = np.empty((0, 0, 0))
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or (array.size and (array.dtype.kind not in "iu" or array.max() >= 2**63)):
+        raise UsageError(
+            f'the starts and stops of tag "{name}" must be integer arrays of shape (boxes, axes)'
+        )
+    return array.astype(np.int64)

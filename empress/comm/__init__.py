@@ -1,0 +1,1 @@
+"""MPI: messages with deadlines, and the little that ranks share."""

@@ -1,0 +1,1 @@
+"""Boxes, errors, predicates, statistics and tables. No I/O."""

@@ -1,0 +1,180 @@
+"""Boxes: half-open ranges of global indices, and the ways in which users write them."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import msgspec
+
+from empress.core.errors import UsageError
+
+Index: TypeAlias = tuple[int, ...]
+
+LOWEST = -(2**63)
+HIGHEST = 2**63 - 1
+
+
+def as_index(values: Any, what: str) -> Index:
+    """`values` as a tuple of signed 64-bit integers. A lone integer names one axis."""
+    try:
+        many = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+        index = tuple(map(operator.index, values if many else [values]))
+    except TypeError:
+        raise UsageError(f"{what} must be integers, one for each axis, not {values!r}") from None
+    if not all(LOWEST <= value <= HIGHEST for value in index):
+        raise UsageError(f"{what} {index} does not fit signed 64-bit integers")
+    return index
+
+
+class Box(msgspec.Struct, frozen=True):
+    """The cells from `start` up to, but not including, `stop`, in global indices."""
+
+    start: Index
+    stop: Index
+
+    def __post_init__(self) -> None:
+        start, stop = as_index(self.start, "a box's start"), as_index(self.stop, "a box's stop")
+        if len(start) != len(stop):
+            raise UsageError(f"a box's start {start} and stop {stop} differ in length")
+        if any(map(operator.gt, start, stop)):
+            raise UsageError(f"a box's start {start} lies beyond its stop {stop}")
+        msgspec.structs.force_setattr(self, "start", start)
+        msgspec.structs.force_setattr(self, "stop", stop)
+
+    @property
+    def shape(self) -> Index:
+        return tuple(map(operator.sub, self.stop, self.start))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """This box as an index into the whole array."""
+        return tuple(map(slice, self.start, self.stop))
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map('{}:{}'.format, self.start, self.stop))}]"
+
+
+class Axis(msgspec.Struct, frozen=True, array_like=True):
+    """One axis of a region. None is an open end; `dropped` marks an integer index."""
+
+    start: int | None = None
+    stop: int | None = None
+    dropped: bool = False
+
+
+_WHOLE_AXIS = Axis()
+
+
+class Region(msgspec.Struct, frozen=True):
+    """A box as a user gave it, before the variable's shape is known.
+
+    As in NumPy, slices are clipped to the shape and unnamed axes are taken whole.
+    A `Box` is `exact`: it names every axis, and is not clipped.
+    """
+
+    axes: tuple[Axis, ...] = ()
+    ellipsis: int | None = None
+    exact: bool = False
+
+    @classmethod
+    def of(cls, box: Any) -> "Region":
+        if box is None:
+            return cls()
+        if isinstance(box, Region):
+            return box
+        if isinstance(box, Box):
+            return cls(tuple(map(Axis, box.start, box.stop)), exact=True)
+        axes: list[Axis] = []
+        ellipsis = None
+        for item in box if isinstance(box, tuple) else (box,):
+            if item is Ellipsis and ellipsis is None:
+                ellipsis = len(axes)
+            else:
+                axes.append(_axis(item))
+        return cls(tuple(axes), ellipsis)
+
+    @classmethod
+    def parse(cls, text: str) -> "Region":
+        """Read the command line's form, such as `0:64,:,32`."""
+
+        def item(part: str) -> Any:
+            if part.strip() == "...":
+                return Ellipsis
+            ends = [int(end) if end.strip() else None for end in part.split(":")]
+            return slice(*ends) if len(ends) > 1 else int(part)
+
+        try:
+            items = tuple(map(item, text.strip().strip("[]()").split(",")))
+        except (TypeError, ValueError):
+            raise UsageError(f'cannot read the box "{text}"; write it like 0:64,:,32') from None
+        return cls.of(items)
+
+    def fits(self, ndim: int) -> bool:
+        return len(self.axes) == ndim if self.exact else len(self.axes) <= ndim
+
+    def expand(self, var: str, ndim: int, shaped: bool) -> tuple[Axis, ...]:
+        """One entry for each axis of the variable."""
+        if not self.fits(ndim):
+            raise UsageError(f'the box {self} has {len(self.axes)} axes, but "{var}" has {ndim}')
+        if shaped and any((axis.start or 0) < 0 or (axis.stop or 0) < 0 for axis in self.axes):
+            raise UsageError(
+                f'the box {self} has a negative index, which lies outside "{var}": '
+                "indices never count from the end"
+            )
+        split = len(self.axes) if self.ellipsis is None else self.ellipsis
+        return self.axes[:split] + (_WHOLE_AXIS,) * (ndim - len(self.axes)) + self.axes[split:]
+
+    def within(self, var: str, bounds: Box, shaped: bool) -> Box:
+        """The cells meant. `bounds` fills the open ends, and limits a variable with a shape."""
+        start, stop = [], []
+        axes = self.expand(var, len(bounds.start), shaped)
+        for axis, low, high in zip(axes, bounds.start, bounds.stop, strict=True):
+            first = low if axis.start is None else axis.start
+            last = high if axis.stop is None else axis.stop
+            if shaped and last > high and (axis.dropped or self.exact):
+                raise UsageError(f'the box {self} lies outside "{var}", of shape {bounds.stop}')
+            if shaped:
+                first, last = min(first, high), min(last, high)
+            start.append(first)
+            stop.append(max(first, last))
+        return Box(tuple(start), tuple(stop))
+
+    def __str__(self) -> str:
+        parts = [
+            str(axis.start) if axis.dropped else f"{axis.start}:{axis.stop}".replace("None", "")
+            for axis in self.axes
+        ]
+        if self.ellipsis is not None:
+            parts.insert(self.ellipsis, "...")
+        return f"[{', '.join(parts)}]"
+
+
+def _axis(item: Any) -> Axis:
+    if not isinstance(item, slice):
+        index = _coordinate(item)
+        return Axis(index, index + 1, dropped=True)
+    if item.step not in (None, 1):
+        raise UsageError(f"a box takes no stride, but has {item}; read the box, then stride that")
+    start = None if item.start is None else _coordinate(item.start)
+    stop = None if item.stop is None else _coordinate(item.stop)
+    if start is not None and stop is not None and start > stop >= 0:
+        raise UsageError(f"the slice {start}:{stop} of a box starts beyond its stop")
+    return Axis(start, stop)
+
+
+def _coordinate(value: Any) -> int:
+    try:
+        index = operator.index(value)
+    except TypeError:
+        raise UsageError(
+            "a box is a tuple of slices and integers, such as np.s_[0:8, :, 3], "
+            f"or an empress.Box; it cannot hold {value!r}"
+        ) from None
+    if not LOWEST <= index < HIGHEST:
+        raise UsageError(f"the index {index} does not fit a signed 64-bit integer")
+    return index

@@ -1,0 +1,194 @@
+"""The answer to a query: named NumPy columns, loaded when they are first used."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self, overload
+
+import numpy as np
+
+from empress.core import columns
+from empress.core.columns import Array
+from empress.core.errors import UsageError, require, unknown
+from empress.core.text import aligned, cell_text
+
+_REPR_ROWS = 10
+
+
+class Row:
+    """One row of a table. Its columns are its attributes."""
+
+    __slots__ = ("_row", "_table")
+
+    def __init__(self, table: "Table", row: int) -> None:
+        self._table = table
+        self._row = row
+
+    def __getitem__(self, name: str) -> Any:
+        return self._table.values(name)[self._row]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        try:
+            return self._table.values(name)[self._row]
+        except KeyError as error:
+            raise AttributeError(str(error)) from None
+
+    def keys(self) -> tuple[str, ...]:
+        return self._table.columns
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._table.columns]
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={cell_text(self[name])}" for name in self._table.columns)
+        return f"{type(self).__name__}({fields})"
+
+
+class Table:
+    """Rows in a fixed order.
+
+    `t["max"]` is a read-only NumPy column, `t[3]` a row, and a slice, a mask or an array of
+    positions gives a smaller table. `hidden` columns can be asked for, but are not shown.
+    """
+
+    row_type: ClassVar[type[Row]] = Row
+
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        length: int,
+        load: Callable[[str], Array],
+        hidden: tuple[str, ...] = (),
+    ) -> None:
+        self.columns = names
+        self.hidden = hidden
+        self._length = length
+        self._load = load
+        self._arrays: dict[str, Array] = {}
+        self._lists: dict[str, list[Any]] = {}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array], hidden: tuple[str, ...] = ()) -> Self:
+        names = tuple(name for name in arrays if name not in hidden)
+        return cls(names, len(arrays[names[0]]), arrays.__getitem__, hidden)
+
+    @classmethod
+    def concatenate(cls, tables: Sequence[Self]) -> Self:
+        """The rows of tables that have the same columns, one table after another."""
+        filled = [table for table in tables if len(table)] or tables[:1]
+
+        def load(name: str) -> Array:
+            return columns.concatenate([t[name] for t in filled], keep_kinds=name == "value")
+
+        return filled[0]._derived(sum(map(len, filled)), load)
+
+    def _derived(self, length: int, load: Callable[[str], Array]) -> Self:
+        table = copy.copy(self)
+        Table.__init__(table, self.columns, length, load, self.hidden)
+        return table
+
+    def __copy__(self) -> Self:
+        table = object.__new__(type(self))
+        table.__dict__.update(self.__dict__)
+        return table
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(functools.partial(self.row_type, self), range(self._length))
+
+    @overload
+    def __getitem__(self, key: str) -> Array: ...
+    @overload
+    def __getitem__(self, key: int) -> Any: ...
+    @overload
+    def __getitem__(self, key: slice | Array) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self._arrays[key] if key in self._arrays else self._column(key)
+        if isinstance(key, int | np.integer):
+            return self.row_type(self, range(self._length)[key])
+        rows = np.arange(self._length)[key]
+        return self._derived(len(rows), lambda name: self[name][rows])
+
+    def _column(self, name: str) -> Array:
+        if name not in self.columns and name not in self.hidden:
+            raise unknown("column", name, self.columns)
+        column = self._load(name).view()
+        column.flags.writeable = False
+        self._arrays[name] = column
+        return column
+
+    def values(self, name: str) -> list[Any]:
+        """A column as Python values. Narrow floats stay NumPy's, so they compare as stored."""
+        if name not in self._lists:
+            column = self[name]
+            if column.ndim > 1:
+                column = columns.as_objects(column)
+            narrow_float = column.dtype.kind == "f" and column.itemsize < 8
+            self._lists[name] = list(column) if narrow_float else column.tolist()
+        return self._lists[name]
+
+    def arrays(self) -> dict[str, Array]:
+        """Every column, the hidden ones too."""
+        return {name: self[name] for name in self.columns + self.hidden}
+
+    def sorted(self, keys: Sequence[tuple[str, bool]]) -> Self:
+        """Stably, by pairs of a column and whether it descends. NaN and None come last."""
+        order = np.arange(self._length)
+        for name, descending in reversed(keys):
+            order = order[_stable_order(self[name][order], name, descending)]
+        return self[order]
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table`. A column of mixed types becomes text, so that nothing is rounded."""
+        arrow = require("pyarrow", "tables")
+        return arrow.table({name: _arrow_column(arrow, self[name]) for name in self.columns})
+
+    def to_pandas(self) -> Any:
+        """A `pandas.DataFrame`, with boxes' corners as tuples."""
+        pandas = require("pandas", "tables")
+        arrays = {name: self[name] for name in self.columns}
+        return pandas.DataFrame(
+            {name: columns.as_objects(a) if a.ndim > 1 else a.copy() for name, a in arrays.items()}
+        )
+
+    def __repr__(self) -> str:
+        head = self[:_REPR_ROWS]
+        lines = aligned(self.columns, [head.values(name) for name in self.columns])
+        if self._length > _REPR_ROWS:
+            lines.append("...")
+        return "\n".join([*lines, f"({self._length:,} row{'s' * (self._length != 1)})"])
+
+
+def _stable_order(column: Array, name: str, descending: bool) -> Array:
+    if column.ndim > 1:
+        column = columns.as_objects(column)
+    absent = column != column
+    if column.dtype == object:
+        absent |= np.equal(column, None)  # type: ignore[call-overload]
+    rows = np.flatnonzero(~absent)[:: -1 if descending else 1]
+    try:
+        rows = rows[np.argsort(column[rows], kind="stable")][:: -1 if descending else 1]
+    except TypeError:
+        raise UsageError(f'cannot order by "{name}", whose values have mixed types') from None
+    return np.concatenate([rows, np.flatnonzero(absent)])
+
+
+def _arrow_column(arrow: Any, column: Array) -> Any:
+    if column.ndim > 1:
+        offsets = np.arange(len(column) + 1) * column.shape[1]
+        return arrow.LargeListArray.from_arrays(offsets, column.ravel())
+    if column.dtype != object:
+        return arrow.array(np.ascontiguousarray(column))
+    values = column.tolist()
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        try:
+            return arrow.array(values, None if kinds else arrow.string())
+        except (arrow.ArrowInvalid, OverflowError):
+            pass  # Arrow refuses to round a wide integer
+    return arrow.array([None if value is None else str(value) for value in values], arrow.string())

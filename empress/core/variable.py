@@ -1,0 +1,67 @@
+"""Variables: what the catalog knows about an array, and which arrays it accepts."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from empress.core.box import Index
+from empress.core.errors import ConflictError, UsageError
+
+MAX_NAME_BYTES = 1024
+MAX_AXES = 16
+
+
+class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A variable's type and number of axes hold for the whole run; its shape may change."""
+
+    dtype: str
+    ndim: int
+    shape: Index | None = None
+
+
+class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What `define` said about a variable. Whatever is None is left to its first write."""
+
+    dtype: str | None = None
+    shape: Index | None = None
+    units: str | None = None
+    compression: str | None = None
+
+    def updated(self, newer: "Definition") -> "Definition":
+        given = {k: v for k, v in msgspec.structs.asdict(newer).items() if v is not None}
+        return msgspec.structs.replace(self, **given)
+
+
+def check_name(name: Any, what: str) -> str:
+    """Any printable text can name a run, a variable or a tag."""
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"the name of a {what} must be non-empty text, not {name!r}")
+    if not name.isprintable():
+        raise UsageError(f"the name of a {what} must be printable, and {name!r} is not")
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise UsageError(f'the {what} name "{name[:40]}..." is over {MAX_NAME_BYTES} bytes long')
+    return str(name)
+
+
+def stored_dtype(dtype: Any, var: str) -> np.dtype[Any]:
+    """The native form of a supported type."""
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise UsageError(f'the dtype {dtype!r} of "{var}" is not one that NumPy knows') from None
+    if parsed.kind not in "biufc" or parsed.itemsize > (16 if parsed.kind == "c" else 8):
+        raise UsageError(
+            f'"{var}" has the unsupported dtype {parsed}; use bool, an integer type, '
+            "float16, float32, float64, complex64 or complex128"
+        )
+    return np.dtype(parsed.name)
+
+
+def check_same_type(name: str, known: Variable, new: Variable) -> None:
+    """Refuse a variable whose type or number of axes differs from what the run holds."""
+    if (known.dtype, known.ndim) != (new.dtype, new.ndim):
+        raise ConflictError(
+            f'"{name}" is {known.dtype} with {known.ndim} axes in this run, '
+            f"not {new.dtype} with {new.ndim}; convert the block, or use another name"
+        )

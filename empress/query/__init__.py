@@ -1,0 +1,1 @@
+"""Filters over segments, and read plans."""

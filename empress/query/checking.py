@@ -1,0 +1,158 @@
+"""Does a query name things that exist, and compare things that can be compared?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from empress.core import predicate
+from empress.core.errors import NotFoundError, QueryError, UsageError, unknown
+from empress.core.parser import point_at
+from empress.core.predicate import Check, Field, Test
+from empress.query.request import Query
+from empress.storage.snapshot import Snapshot
+
+STATISTICS = ("min", "max", "mean", "nans")
+
+_NUMBER, _TEXT = "number", "text"
+_STEP = {"run": _TEXT, "step": _NUMBER, "time": _NUMBER, "commit": _NUMBER}
+_STATISTICS = dict.fromkeys(STATISTICS, _NUMBER)
+
+FIELDS: dict[str, dict[str, str | None]] = {
+    "chunks": {**_STEP, "var": _TEXT, "rank": _NUMBER, **_STATISTICS, "cells": _NUMBER},
+    "tags": {**_STEP, "name": _TEXT, "var": _TEXT, "value": None},
+    "steps": {**_STEP, **_STATISTICS},
+    "runs": {
+        **dict.fromkeys(("run", "state", "application", "job_id", "date"), _TEXT),
+        **dict.fromkeys(("steps", "last_step", "ranks"), _NUMBER),
+    },
+    "variables": {**dict.fromkeys(("run", "var", "dtype", "units"), _TEXT), "ndim": _NUMBER},
+    "tag_types": {"run": _TEXT, "name": _TEXT, "type": _TEXT, "count": _NUMBER},
+}
+"""What a condition can name for each subject, and each one's type where that is fixed."""
+
+_FILTERS = {
+    "chunks": ("var", "region", "steps"),
+    "tags": ("name", "var", "region", "steps"),
+    "steps": ("var", "region", "steps"),
+    "runs": ("var", "region", "steps"),
+    "variables": ("var", "steps"),
+    "tag_types": ("name", "var", "region", "steps"),
+}
+
+
+def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
+    """A name is known if any of the runs knows it."""
+    for option, shown in (("name", "tag name"), ("region", "box")):
+        if getattr(query, option) is not None and option not in _FILTERS[query.subject]:
+            raise UsageError(f"a query for {query.subject} takes no {shown}")
+    if not snapshots:
+        return
+    if query.var is not None and not any(knows_variable(s, query.var) for s in snapshots):
+        known = {var for s in snapshots for var in (*s.variables, *s.state.definitions)}
+        raise unknown("variable", query.var, known, _place(snapshots))
+    if query.name is not None:
+        _tag_types(query.name, snapshots)
+    if query.region is not None and query.var is None:
+        ndims = {v.ndim for s in snapshots for v in s.state.variables.values()}
+        if ndims and not any(map(query.region.fits, ndims)):
+            raise UsageError(f"no variable has the axes of the box {query.region}")
+    for test in predicate.tests(query.where):
+        for field in _fields(test):
+            try:
+                types = _types(query, field, snapshots)
+                for each in test.checks:
+                    _check_operand(field, types, each)
+            except (QueryError, NotFoundError) as error:
+                raise type(error)(str(error) + point_at(query.text, field)) from None
+
+
+def knows_variable(snapshot: Snapshot, var: str) -> bool:
+    return var in snapshot.state.variables or var in snapshot.state.definitions
+
+
+def flat_params(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested parameters under dotted names, as a condition spells them."""
+    flat = {}
+    for name, value in params.items():
+        if isinstance(value, dict):
+            flat.update(flat_params(value, f"{prefix}{name}."))
+        else:
+            flat[prefix + name] = tuple(value) if isinstance(value, list) else value
+    return flat
+
+
+def _fields(test: Test) -> Iterator[Field]:
+    yield test.field
+    for each in test.checks:
+        if each.other is not None:
+            if "tag" in (test.field.space, each.other.space):
+                raise QueryError(
+                    f"cannot compare {test.field} with {each.other}: a tag is compared with a "
+                    "constant, and text takes single quotes"
+                )
+            yield each.other
+
+
+def _place(snapshots: Sequence[Snapshot]) -> str:
+    return f'run "{snapshots[0].name}"' if len(snapshots) == 1 else "any run"
+
+
+def _tag_types(name: str, snapshots: Sequence[Snapshot]) -> set[str]:
+    types: set[str] = {s.state.tag_types[name] for s in snapshots if name in s.state.tag_types}
+    if not types:
+        known = {tag for s in snapshots for tag in s.state.tag_types}
+        raise unknown("tag", name, known, _place(snapshots))
+    return types
+
+
+def _types(query: Query, field: Field, snapshots: Sequence[Snapshot]) -> set[str]:
+    """The types that a field can have. Empty where anything goes."""
+    if field.space == "tag":
+        if query.subject in ("variables", "tag_types"):
+            raise QueryError(f"a query for {query.subject} cannot test {field}")
+        return _tag_types(field.name, snapshots)
+    if field.space == "param":
+        runs = [flat_params(s.params) for s in snapshots]
+        if not any(field.name in params for params in runs):
+            known = {name for params in runs for name in params}
+            raise unknown("parameter", field.name, known, _place(snapshots))
+        return {type_of(params[field.name]) for params in runs if field.name in params}
+    fields = FIELDS[query.subject]
+    if field.name not in fields:
+        error = unknown("column", field.name, fields, query.subject)
+        hint = "text takes single quotes"
+        if any(field.name in s.state.tag_types for s in snapshots):
+            hint = f"for the tag, write tag.{field.name}"
+        elif any(knows_variable(s, field.name) for s in snapshots):
+            hint = f"for the variable, write var = '{field.name}'"
+        raise QueryError(f"{error} ({hint})")
+    if field.name == "value" and query.name is not None:
+        return _tag_types(query.name, snapshots)
+    return {kind} if (kind := fields[field.name]) else set()
+
+
+def type_of(value: Any) -> str:
+    if isinstance(value, int | float | np.number | np.bool_):
+        return _NUMBER
+    if isinstance(value, tuple | list):
+        return "sequence"
+    return _TEXT if isinstance(value, str) else "bytes" if isinstance(value, bytes) else "none"
+
+
+def _check_operand(field: Field, types: set[str], check: Check) -> None:
+    types = types | {_NUMBER} if "bool" in types else types
+    if check.op == "in" and type_of(check.value) != "sequence":
+        raise QueryError(f"{field} in ... needs a list of values, not {check.value!r}")
+    if check.op in ("like", "glob") and type_of(check.value) != _TEXT:
+        raise QueryError(f"{check.op} needs a pattern in single quotes, not {check.value!r}")
+    if (field.magnitude or check.op == "isnan") and types and _NUMBER not in types:
+        raise QueryError(f"{field} is not a number")
+    if check.other is not None or check.op in ("true", "has", "isnan") or not types:
+        return
+    for value in check.value if check.op == "in" else (check.value,):
+        if type_of(value) not in types:
+            raise QueryError(
+                f"{field} has the type {' or '.join(sorted(types))}, "
+                f"and cannot be compared with {value!r}"
+            )

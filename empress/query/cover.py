@@ -1,0 +1,133 @@
+"""What `run.read` needs from the catalog: which step is meant, its shape, and the chunks."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from empress.core.box import Box, Region, as_index
+from empress.core.errors import NotFoundError, UsageError, unknown
+from empress.core.overlap import Boxes
+from empress.core.table import Table
+from empress.core.variable import Variable
+from empress.query import hits
+from empress.query.scan import Finder, Scan
+from empress.storage.snapshot import Snapshot
+
+_TIME_TOLERANCE = 1e-12
+
+
+class Wanted(Struct, frozen=True, tag=True):
+    """A box of one variable, at a step, at a time, or at the newest step that holds it."""
+
+    run: str
+    var: str
+    region: Region
+    step: int | None = None
+    time: float | None = None
+
+    @classmethod
+    def of(cls, run: str, var: Any, box: Any, step: Any, time: Any) -> "Wanted":
+        if not isinstance(var, str):
+            raise UsageError(f"a variable is named by text, not by {var!r}")
+        if step is not None and time is not None:
+            raise UsageError("give step= or time=, not both")
+        step = None if step is None else step_number(step)
+        return cls(run, str(var), Region.of(box), step, None if time is None else time_value(time))
+
+
+class Cover(Struct, frozen=True):
+    """A box in global indices, and the shape of the array that it reads as."""
+
+    step: int
+    dtype: str
+    box: Box
+    shape: tuple[int, ...]
+
+
+def step_number(step: Any) -> int:
+    if isinstance(step, bool) or not isinstance(step, numbers.Integral):
+        raise UsageError(f"a step's number is an integer, not {step!r}")
+    return as_index(step, "the step number")[0]
+
+
+def time_value(time: Any) -> float:
+    if isinstance(time, np.ndarray) and not time.ndim:
+        time = time[()]
+    if not isinstance(time, numbers.Real) or not math.isfinite(time):
+        raise UsageError(f"a step's time is a finite number, not {time!r}")
+    return float(time)
+
+
+def cover(wanted: Wanted, finder: Finder) -> tuple[Cover, Table]:
+    snapshot, var = finder.snapshot, wanted.var
+    commit, variable = locate(snapshot, var, wanted.step, wanted.time)
+    box = wanted.region.within(
+        var, bounds(finder, var, variable, commit), variable.shape is not None
+    )
+    axes = wanted.region.expand(var, variable.ndim, False)
+    shape = tuple(n for n, axis in zip(box.shape, axes, strict=True) if not axis.dropped)
+    chunks = hits.table_of(finder, Scan("chunks", None, var, np.array([commit]), Region.of(box)))
+    step = snapshot.commit(commit).step
+    assert step is not None
+    return Cover(step, variable.dtype, box, shape), chunks
+
+
+def bounds(finder: Finder, var: str, variable: Variable, commit: int) -> Box:
+    """A variable's shape as a box; without a shape, the bounds of what the step wrote."""
+    origin = (0,) * variable.ndim
+    if variable.shape is not None:
+        return Box(origin, variable.shape)
+    chunks = hits.table_of(finder, Scan("chunks", None, var, np.array([commit])))
+    return Boxes(chunks["start"], chunks["stop"]).bounds() if len(chunks) else Box(origin, origin)
+
+
+def locate(
+    snapshot: Snapshot, var: str, step: int | None, time: float | None
+) -> tuple[int, Variable]:
+    """The commit that holds the variable at that step or time, and the variable as it was then."""
+    state = snapshot.state
+    if var not in state.variables:
+        if var in state.definitions:
+            raise NotFoundError(
+                f'"{var}" is defined in run "{snapshot.name}", but no step holds it'
+            )
+        raise unknown("variable", var, snapshot.variables, f'run "{snapshot.name}"')
+    if step is None and time is None:
+        newest = state.written[var]
+        commits = [newest] if state.is_live(newest) else state.commits[::-1].tolist()
+    else:
+        commits = [commit_at(snapshot, step, time)]
+    for commit in commits:
+        if (variable := snapshot.commit(commit).variables.get(var)) is not None:
+            return commit, variable
+    where = (
+        "no step" if step is None and time is None else f"step {snapshot.commit(commits[0]).step}"
+    )
+    verb = "holds" if where == "no step" else "does not hold"
+    raise NotFoundError(
+        f'{where} of run "{snapshot.name}" {verb} "{var}"; run.steps(var=...) lists those that do'
+    )
+
+
+def commit_at(snapshot: Snapshot, step: int | None, time: float | None = None) -> int:
+    state = snapshot.state
+    if time is not None:
+        distance = np.abs(state.times - time)
+        close = distance <= _TIME_TOLERANCE * np.maximum(abs(time), np.abs(state.times))
+        if close.any():
+            return int(state.commits[distance == distance[close].min()][-1])
+        raise _no_such(snapshot, "time", time, state.times[~np.isnan(state.times)])
+    row = state.steps.searchsorted(step)
+    if row == len(state.steps) or state.steps[row] != step:
+        raise _no_such(snapshot, "number", step, state.steps)
+    return int(state.commits[row])
+
+
+def _no_such(snapshot: Snapshot, what: str, value: Any, known: Any) -> NotFoundError:
+    row = known.searchsorted(value)
+    nearest = " and ".join(map(repr, known[max(0, row - 1) : row + 1].tolist()))
+    hint = f"the nearest: {nearest}" if nearest else f"no step has a {what} yet"
+    return NotFoundError(f'run "{snapshot.name}" has no step with the {what} {value!r}; {hint}')

@@ -1,0 +1,223 @@
+"""Answering a query, for every subject, on top of scans."""
+
+import datetime
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from empress.core import predicate
+from empress.core.columns import Array, objects, repeated
+from empress.core.predicate import SOME, Field, Test, Verdict
+from empress.core.table import Table
+from empress.query import hits, rows
+from empress.query.checking import STATISTICS, check
+from empress.query.per_step import distinct_owners, passing_steps
+from empress.query.request import Query
+from empress.query.scan import Finder, Scan, constant, tag_scan
+from empress.storage.schema import ON_RUN
+from empress.storage.snapshot import Snapshot
+
+_RUN_COLUMNS = (
+    "run",
+    "steps",
+    "last_step",
+    "state",
+    "ranks",
+    "application",
+    "job_id",
+    "date",
+    "params",
+)
+_VARIABLE_COLUMNS = ("run", "var", "dtype", "ndim", "shape", "units")
+_TAG_TYPE_COLUMNS = ("run", "name", "type", "count")
+_STEP_COLUMNS = ("run", "step", "time", "commit")
+
+
+def answer(query: Query, finders: Sequence[Finder]) -> Table:
+    """The query's rows in each run, one run after another."""
+    check(query, [finder.snapshot for finder in finders])
+    subject, names = _SUBJECTS[query.subject]
+    tables = [subject(query, finder) for finder in finders]
+    if not tables:
+        tables = [Table.of({name: hits.empty_column(name) for name in names})]
+    table = tables[0] if len(tables) == 1 else Table.concatenate(tables)
+    if query.order_by:
+        table = table.sorted(query.order_by)
+    return table if query.limit is None else table[: query.limit]
+
+
+def _owners(query: Query, snapshot: Snapshot) -> Array | None:
+    """The commits of the steps that the query can be about; None for all, and the run."""
+    state = snapshot.state
+    if query.steps is not None:
+        return state.commits[query.steps.rows(state.steps)]
+    if query.where is None or not any(map(_is_about_steps, predicate.tests(query.where))):
+        return None
+
+    def verdict(test: Test) -> Verdict:
+        if not _is_about_steps(test):
+            return SOME
+        values = state.steps if test.field.name == "step" else state.times
+        holds = predicate.matches(test, lambda _: values, exact=query.subject == "tags")
+        return Verdict(holds, holds)
+
+    may = np.broadcast_to(predicate.prune(query.where, verdict).may, state.commits.shape)
+    return np.append(ON_RUN, state.commits[may])
+
+
+def _is_about_steps(test: Test) -> bool:
+    plain = not any(check.other for check in test.checks)
+    return plain and test.field in (Field("step"), Field("time"))
+
+
+def _rows(query: Query, finder: Finder) -> Table:
+    owners = _owners(query, finder.snapshot)
+    scan = Scan(query.subject, query.name, query.var, owners, query.region, query.where)
+    return hits.table_of(finder, scan)
+
+
+def _steps(query: Query, finder: Finder) -> Table:
+    state = finder.snapshot.state
+    owners = _owners(query, finder.snapshot)
+    chosen = slice(None) if owners is None else np.isin(state.commits, owners)
+    commits = state.commits[chosen]
+    values = (
+        repeated(finder.snapshot.name, len(commits)),
+        state.steps[chosen],
+        state.times[chosen],
+        commits,
+    )
+    table = Table.of(dict(zip(_STEP_COLUMNS, values, strict=True)))
+    scope = Scan("chunks", None, query.var, None if owners is None else commits, query.region)
+
+    def special(test: Test) -> Array | None:
+        if test.field.space == "tag":
+            marked = _tagged_owners(query, finder, test, owners)
+            return np.isin(commits, marked) | (marked == ON_RUN).any()
+        if test.field.space == "column" and test.field.name in STATISTICS:
+            return np.isin(commits, passing_steps(finder, scope, test))
+        return None
+
+    keep = _passing(query, finder.snapshot, table, special)
+    if (query.var is not None or query.region is not None) and keep.any():
+        keep &= np.isin(commits, _holding(query, finder, commits[keep]))
+    return table[keep]
+
+
+def _holding(query: Query, finder: Finder, commits: Array) -> Array:
+    """The commits whose steps hold the query's variable within its box, or a tag there."""
+    snapshot = finder.snapshot
+    found = [distinct_owners(finder, Scan("chunks", None, query.var, commits, query.region))]
+    if len(rest := np.setdiff1d(commits, found[0])):
+        if query.region is None:  # a variable may have no cell at all, as when no particle is left
+            found.append(rest[[query.var in snapshot.commit(n).variables for n in rest.tolist()]])
+        for test in predicate.tests(query.where):
+            if test.field.space == "tag":
+                scan = tag_scan(snapshot, test, query.var, rest, query.region)
+                found.append(distinct_owners(finder, scan))
+    return np.concatenate(found)
+
+
+def _tagged_owners(query: Query, finder: Finder, test: Test, owners: Array | None) -> Array:
+    """The commits of steps with a matching tag. A variable or a box narrows the tags on boxes."""
+    owners = None if owners is None else np.union1d(owners, [ON_RUN])
+    scans = [tag_scan(finder.snapshot, test, query.var, owners, query.region)]
+    if query.var is not None or query.region is not None:
+        scans.append(tag_scan(finder.snapshot, test, "", owners, None))
+    return np.concatenate([distinct_owners(finder, scan) for scan in scans])
+
+
+def _runs(query: Query, finder: Finder) -> Table:
+    snapshot = finder.snapshot
+    state, job = snapshot.state, snapshot.state.job
+    date = datetime.datetime.fromtimestamp(state.created, datetime.UTC)
+    row = (
+        *(snapshot.name, len(state.steps), int(state.steps[-1]) if len(state.steps) else None),
+        *("open" if state.writer else "closed", job.ranks, job.application, job.job_id),
+        *(date.isoformat(timespec="seconds"), json.dumps(snapshot.params, ensure_ascii=False)),
+    )
+    table = _small_table(_RUN_COLUMNS, [row])
+    owners = None if query.steps is None else state.commits[query.steps.rows(state.steps)]
+
+    def special(test: Test) -> Any:
+        if test.field.space != "tag":
+            return None
+        return np.array([len(_tagged_owners(query, finder, test, owners)) > 0])
+
+    keep = _passing(query, snapshot, table, special)
+    if query.var is not None or query.region is not None or query.steps is not None:
+        scoped = Query("steps", var=query.var, region=query.region, steps=query.steps)
+        keep &= len(_steps(scoped, finder)) > 0
+    return table[keep]
+
+
+def _variables(query: Query, finder: Finder) -> Table:
+    snapshot = finder.snapshot
+    state, variables = snapshot.state, snapshot.variables
+    if query.steps is not None:
+        commits = state.commits[query.steps.rows(state.steps)].tolist()
+        variables = {k: v for n in commits for k, v in snapshot.commit(n).variables.items()}
+    found = [
+        (
+            snapshot.name,
+            var,
+            v.dtype,
+            v.ndim,
+            v.shape,
+            getattr(state.definitions.get(var), "units", None),
+        )
+        for var, v in sorted(variables.items())
+        if query.var in (None, var)
+    ]
+    table = _small_table(_VARIABLE_COLUMNS, found)
+    return table[_passing(query, snapshot, table)]
+
+
+def _tag_types(query: Query, finder: Finder) -> Table:
+    snapshot = finder.snapshot
+    scan = Scan("tags", query.name, query.var, _owners(query, snapshot), query.region)
+    counts: dict[tuple[str, str], int] = {}
+    for part in finder.scan(scan):
+        key = part.batch.series.name, part.batch.series.type
+        counts[key] = counts.get(key, 0) + part.count
+    table = _small_table(_TAG_TYPE_COLUMNS, [(snapshot.name, *k, n) for k, n in counts.items()])
+    return table[_passing(query, snapshot, table)]
+
+
+def _small_table(names: tuple[str, ...], found: list[tuple[Any, ...]]) -> Table:
+    def column(values: list[Any]) -> Array:
+        return np.array(values) if set(map(type, values)) == {int} else objects(values)
+
+    return Table.of({name: column([row[i] for row in found]) for i, name in enumerate(names)})
+
+
+def _passing(
+    query: Query,
+    snapshot: Snapshot,
+    table: Table,
+    special: Callable[[Test], Array | None] = lambda test: None,
+) -> Array:
+    """The rows of a small table that meet the condition. `special` answers what no column can."""
+
+    def values(field: Field) -> Array:
+        found = constant(snapshot, field) if field.space == "param" else table[field.name]
+        return rows.absolute(found) if field.magnitude else found
+
+    def leaf(test: Test) -> Array:
+        passed = special(test)
+        return predicate.matches(test, values) if passed is None else passed
+
+    keep = np.ones(len(table), bool)
+    return keep if query.where is None else keep & predicate.evaluate(query.where, leaf)
+
+
+_SUBJECTS: dict[str, tuple[Callable[[Query, Finder], Table], tuple[str, ...]]] = {
+    "chunks": (_rows, hits.CHUNK_COLUMNS),
+    "tags": (_rows, hits.TAG_COLUMNS),
+    "steps": (_steps, _STEP_COLUMNS),
+    "runs": (_runs, _RUN_COLUMNS),
+    "variables": (_variables, _VARIABLE_COLUMNS),
+    "tag_types": (_tag_types, _TAG_TYPE_COLUMNS),
+}

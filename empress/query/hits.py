@@ -1,0 +1,146 @@
+"""Tables of chunks and tags, over the rows that a scan found."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from empress.core import columns
+from empress.core.box import Box
+from empress.core.columns import Array
+from empress.core.table import Row, Table
+from empress.query import read, rows
+from empress.query.rows import Part
+from empress.query.scan import Finder, Scan
+
+CHUNK_COLUMNS = (
+    "run",
+    "step",
+    "time",
+    "var",
+    "rank",
+    "start",
+    "stop",
+    "min",
+    "max",
+    "mean",
+    "nans",
+)
+TAG_COLUMNS = ("run", "step", "name", "var", "start", "stop", "value")
+
+_CHUNK_EXTRAS = ("commit", "cells", "masked", *read.LOCATION_COLUMNS)
+_TAG_EXTRAS = ("time", "commit", "owner")
+_EMPTY_TYPES = {
+    "O": ("run", "name", "var", "dtype", "source"),
+    "f8": ("time", "min", "max", "mean", "value"),
+}
+
+
+class BoxRow(Row):
+    __slots__ = ()
+
+    @property
+    def box(self) -> Box | None:
+        """The row's cells, for `run.read` and `run.tag`. None for a tag on a step or the run."""
+        return None if self["start"] is None else Box(self["start"], self["stop"])
+
+
+class Tag(BoxRow):
+    """One tag."""
+
+    __slots__ = ()
+
+
+class Chunk(BoxRow):
+    """One block of a variable, as a rank wrote it."""
+
+    __slots__ = ()
+
+    def read(self) -> Array:
+        """The chunk's values, checked against its checksum."""
+        return read.read_chunk(read.Location(*map(self.__getitem__, read.Location._fields)))
+
+
+class Tags(Table):
+    row_type = Tag
+
+
+class Chunks(Table):
+    row_type = Chunk
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the chunks' values."""
+        itemsizes = {dtype: np.dtype(dtype).itemsize for dtype in set(self.values("dtype"))}
+        return int(self["cells"] @ np.array([itemsizes[d] for d in self.values("dtype")], np.int64))
+
+    def read(self) -> Iterator[Array]:
+        """Each chunk's values in turn. Faster than `chunk.read()`, which opens a file each time."""
+        return read.read_chunks(map(read.Location, *map(self.values, read.Location._fields)))
+
+
+def table_of(finder: Finder, scan: Scan) -> Any:
+    hits = _Hits(finder, scan)
+    if scan.kind == "chunks":
+        return Chunks(CHUNK_COLUMNS, hits.count, hits.column, _CHUNK_EXTRAS)
+    return Tags(TAG_COLUMNS, hits.count, hits.column, _TAG_EXTRAS)
+
+
+class _Hits:
+    """The rows of a scan, ordered by step, then by name and variable, then as they were written."""
+
+    def __init__(self, finder: Finder, scan: Scan) -> None:
+        self._finder = finder
+        self._scan = scan
+        self._parts = finder.scan(scan)
+        self._generation = finder.snapshot.generation
+        self.count = sum([part.count for part in self._parts])
+
+    def column(self, name: str) -> Array:
+        if not self._parts:
+            return empty_column(name, self._ndim())
+        return self._finder.snapshot.steadily(lambda: self._column(name))
+
+    def _column(self, name: str) -> Array:
+        snapshot = self._finder.snapshot
+        if self._generation != snapshot.generation and self._finder.reads_files:
+            # Compaction has moved the rows. The same scan finds the same rows in their new place.
+            self._parts, self._generation = self._finder.scan(self._scan), snapshot.generation
+            self.__dict__.pop("_order", None)
+        pieces = [rows.column(snapshot, part, name) for part in self._parts]
+        if name == "value":
+            joined = _joined_values(self._parts, pieces)
+        else:
+            joined = columns.concatenate(pieces)
+        return joined if self._order is None else joined.take(self._order, 0)
+
+    @functools.cached_property
+    def _order(self) -> Array | None:
+        if all(part.batch.cached("ordered", _is_ordered, part.batch) for part in self._parts):
+            ends = [end for part in self._parts for end in part.batch.commits or (1, 0)]
+            if ends == sorted(ends):
+                return None
+        return np.concatenate([part.owners() for part in self._parts]).argsort(kind="stable")
+
+    def _ndim(self) -> int:
+        variable = self._finder.snapshot.state.variables.get(self._scan.var or "")
+        return 0 if variable is None else variable.ndim
+
+
+def _is_ordered(batch: Any) -> bool:
+    if batch.commits is not None and batch.commits[0] == batch.commits[1]:
+        return True
+    owners = batch.stored(rows.owner_column(batch))
+    return bool((owners[1:] >= owners[:-1]).all())
+
+
+def _joined_values(parts: list[Part], pieces: list[Array]) -> Array:
+    """One tag's integers and floats mix as numbers. Different tags keep their own types."""
+    several = len({part.batch.series.name for part in parts}) > 1
+    return columns.concatenate(pieces, keep_kinds=several)
+
+
+def empty_column(name: str, ndim: int = 0) -> Array:
+    dtype = next((dtype for dtype, names in _EMPTY_TYPES.items() if name in names), "i8")
+    return np.empty((0, ndim) if name in ("start", "stop", "size") else 0, dtype)

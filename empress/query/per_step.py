@@ -1,0 +1,83 @@
+"""From the rows of a scan to facts about their steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from empress.core import predicate
+from empress.core.columns import Array
+from empress.core.errors import QueryError
+from empress.core.predicate import Field, Test
+from empress.query.checking import STATISTICS
+from empress.query.rows import Part
+from empress.query.scan import Finder, Scan, constant
+
+
+def _gathered(finder: Finder, scan: Scan, column: Callable[[Part], Any]) -> list[Any]:
+    return finder.snapshot.steadily(lambda: [column(part) for part in finder.scan(scan)])
+
+
+def distinct_owners(finder: Finder, scan: Scan) -> Array:
+    def distinct(part: Part) -> Array:
+        first, last = part.batch.commits or (0, 1)
+        return np.array([first]) if first == last else np.unique(part.owners())
+
+    return np.concatenate([np.empty(0, np.int64), *_gathered(finder, scan, distinct)])
+
+
+def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:
+    """The commits of the steps in which some variable's statistic, over the scope, passes."""
+    check, *others = test.checks
+    one_chunk_shows_it = (test.field.name, check.op) in _MONOTONIC and not test.field.magnitude
+    if one_chunk_shows_it and not others and check.other is None:
+        return distinct_owners(
+            finder, Scan("chunks", None, scope.var, scope.owners, scope.region, test)
+        )
+    by_variable: dict[str, list[dict[str, Array]]] = {}
+    for var, totals in _gathered(finder, scope, lambda p: (p.batch.series.var, _totals(p))):
+        by_variable.setdefault(var, []).append(totals)
+    passing = [np.empty(0, np.int64)]
+    for found in by_variable.values():
+        totals = _per_step({name: np.concatenate([t[name] for t in found]) for name in found[0]})
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = totals["total"] / totals["valid"]
+            totals["mean"] = (
+                mean.astype(totals["max"].dtype) if totals["max"].dtype.kind == "f" else mean
+            )
+
+        def values(field: Field, totals: dict[str, Array] = totals) -> Array:
+            if field.space == "param":
+                return constant(finder.snapshot, field)
+            if field.name not in STATISTICS:
+                raise QueryError(f"the {test.field} of a step cannot be compared with {field}")
+            return np.abs(totals[field.name]) if field.magnitude else totals[field.name]
+
+        passed = predicate.matches(test, values)
+        if test.field.name != "nans" and check.op != "isnan":
+            passed = passed & (totals["valid"] > 0)
+        passing.append(totals["owner"][passed])
+    return np.concatenate(passing)
+
+
+_MONOTONIC = {("max", ">"), ("max", ">="), ("min", "<"), ("min", "<="), ("nans", "true")}
+
+
+def _totals(part: Part) -> dict[str, Array]:
+    nans = part.stored("nans")
+    valid = part.stored("size").prod(axis=1) - nans - part.stored("masked")
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = np.where(valid > 0, part.stored("mean").astype(np.float64) * valid, 0)
+    extremes = {name: part.stored(name) for name in ("min", "max")}
+    return _per_step(
+        {"owner": part.owners(), "nans": nans, "valid": valid, "total": total, **extremes}
+    )
+
+
+def _per_step(arrays: dict[str, Array]) -> dict[str, Array]:
+    """Combine the rows of each step. A chunk with no valid cell changes neither extreme."""
+    order = arrays["owner"].argsort(kind="stable")
+    firsts = np.flatnonzero(np.diff(arrays["owner"][order], prepend=-1))
+    ufuncs = {"owner": np.maximum, "min": np.fmin, "max": np.fmax}
+    with np.errstate(invalid="ignore", over="ignore"):
+        return {k: ufuncs.get(k, np.add).reduceat(a[order], firsts) for k, a in arrays.items()}

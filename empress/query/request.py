@@ -1,0 +1,127 @@
+"""A query as a value: built from a user's arguments, sent anywhere, and answered the same."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from empress.core.box import HIGHEST, LOWEST, Region, as_index
+from empress.core.columns import Array
+from empress.core.errors import UsageError
+from empress.core.parser import SortKey, parse_condition, parse_order, parse_statement
+from empress.core.predicate import Node
+
+
+class StepSet(Struct, frozen=True):
+    """Step numbers: a range, or those `listed`. Numbers that no step has are passed over."""
+
+    start: int = LOWEST
+    stop: int = HIGHEST
+    stride: int = 1
+    listed: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, steps: Any) -> "StepSet":
+        if isinstance(steps, StepSet):
+            return steps
+        if isinstance(steps, range):
+            rising = steps if steps.step > 0 else steps[::-1]
+            steps = slice(rising.start, min(rising.stop, HIGHEST), rising.step)
+        if not isinstance(steps, slice):
+            return cls(listed=tuple(sorted(set(as_index(steps, "steps")))))
+        ends = zip((steps.start, steps.stop, steps.step), (LOWEST, HIGHEST, 1), strict=True)
+        start, stop, stride = as_index([b if a is None else a for a, b in ends], "steps")
+        if stride < 1:
+            raise UsageError(f"a slice of steps must rise, and {steps} does not")
+        return cls(start, stop, stride)
+
+    @classmethod
+    def parse(cls, text: str) -> "StepSet":
+        """Read the command line's form: `5`, `1,4,9`, `10:20` or `0::100`."""
+        try:
+            if ":" in text:
+                return cls.of(
+                    slice(*(int(end) if end.strip() else None for end in text.split(":")))
+                )
+            return cls.of([int(step) for step in text.split(",")])
+        except (TypeError, ValueError):
+            raise UsageError(f'cannot read the steps "{text}"; write 5, 1,4,9 or 10:20') from None
+
+    def rows(self, steps: Array) -> Array:
+        """The positions of the members among rising `steps`."""
+        if self.listed is None:
+            rows = np.arange(*steps.searchsorted((self.start, self.stop)))
+            phase = 0 if self.start == LOWEST else self.start % self.stride
+            return rows if self.stride == 1 else rows[steps[rows] % self.stride == phase]
+        listed = np.array(self.listed, np.int64)
+        rows = steps.searchsorted(listed)
+        return rows[rows < steps.searchsorted(listed, "right")]
+
+
+class Query(Struct, frozen=True, tag=True):
+    """Every filter is optional. `text` is what the user typed, for errors to point into."""
+
+    subject: str
+    run: str | None = None
+    where: Node | None = None
+    text: str = ""
+    name: str | None = None
+    var: str | None = None
+    region: Region | None = None
+    steps: StepSet | None = None
+    order_by: tuple[SortKey, ...] = ()
+    limit: int | None = None
+
+
+def build(
+    subject: str,
+    run: str | None,
+    where: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    order_by: str | None = None,
+    limit: int | None = None,
+    **filters: Any,
+) -> Query:
+    """The query for a call such as `run.chunks(...)`."""
+    return Query(
+        subject,
+        run,
+        None if where is None else parse_condition(where, params),
+        where or "",
+        *_filters(**filters),
+        () if order_by is None else parse_order(order_by),
+        None if limit is None else _limit(limit),
+    )
+
+
+def parse(text: str, run: str | None, params: Mapping[str, Any] | None, **filters: Any) -> Query:
+    """The query for a whole statement, such as `chunks where max > 900`."""
+    subject, where, order_by, limit = parse_statement(text, params)
+    return Query(subject, _name(run, "run"), where, text, *_filters(**filters), order_by, limit)
+
+
+def _filters(
+    name: Any = None, var: Any = None, box: Any = None, steps: Any = None
+) -> tuple[str | None, str | None, Region | None, StepSet | None]:
+    return (
+        _name(name, "tag"),
+        _name(var, "variable"),
+        None if box is None else Region.of(box),
+        None if steps is None else StepSet.of(steps),
+    )
+
+
+def _name(name: Any, what: str) -> str | None:
+    if name is None or type(name) is str:
+        return name
+    if not isinstance(name, str):
+        raise UsageError(f"a {what} is named by text, not by {name!r}")
+    return str(name)
+
+
+def _limit(limit: Any) -> int:
+    if not isinstance(limit, int | np.integer) or limit < 0:
+        raise UsageError(f"limit is a whole number of rows, not {limit!r}")
+    return min(operator.index(limit), HIGHEST)

@@ -1,0 +1,116 @@
+"""The columns that users see, derived from those that are stored."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from empress.core import columns
+from empress.core.columns import Array, repeated
+from empress.core.overlap import Boxes
+from empress.core.stats import statistic_dtype
+from empress.storage.batch import Batch
+from empress.storage.datareader import Source
+from empress.storage.layout import data_name
+from empress.storage.schema import ON_RUN
+from empress.storage.snapshot import Snapshot
+
+
+class Part(NamedTuple):
+    """Some rows of a batch; None is all of them."""
+
+    batch: Batch
+    rows: Array | None = None
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return self.batch.rows if self.rows is None else len(self.rows)
+
+    def narrow(self, name: str) -> Array:
+        column = self.batch.stored(name)
+        if self.rows is None:
+            return column
+        constant = column.strides[0] == 0  # `take` would first expand it
+        return column[: len(self.rows)] if constant else column.take(self.rows, 0)
+
+    def stored(self, name: str) -> Array:
+        """A stored column in its full width."""
+        column = self.narrow(name)
+        if name in ("min", "max", "tile_min", "tile_max"):
+            return column.astype(statistic_dtype(np.dtype(self.batch.series.type)), copy=False)
+        narrowed = column.dtype.kind in "iu" and column.itemsize < 8
+        return column.astype(np.int64) if narrowed else column
+
+    def owners(self) -> Array:
+        """The commit of each row's step."""
+        return self.stored(owner_column(self.batch))
+
+    def boxes(self) -> Boxes:
+        start = self.stored("start")
+        return Boxes(start, start + self.stored("size"))
+
+
+def owner_column(batch: Batch) -> str:
+    return "commit" if batch.series.kind == "chunks" else "target"
+
+
+def column(snapshot: Snapshot, part: Part, name: str) -> Array:
+    series = part.batch.series
+    match name:
+        case "run" | "name" | "var" | "dtype":
+            values = {"run": snapshot.name, "name": series.name, "var": series.var}
+            return repeated(values.get(name, series.type) or None, part.count)
+        case "step" | "time":
+            return _of_step(snapshot, part.owners(), name)
+        case "owner":
+            return part.owners()
+        case "start" | "stop" if not series.var:
+            return repeated(None, part.count)
+        case "stop":
+            return part.boxes().stop
+        case "cells":
+            return part.stored("size").prod(axis=1)
+        case "min" | "max" if series.type[0] in "biu" and (empty := is_empty(part)).any():
+            # A wholly masked chunk of integers has no value to show, and integers have no NaN.
+            return np.where(empty, np.nan, part.stored(name).astype(object))
+        case "source":
+            return _sources(snapshot, part)
+    return part.stored(name)
+
+
+def is_empty(part: Part) -> Array:
+    """Whether every cell of a chunk is NaN or masked."""
+    absent = part.stored("nans") + part.stored("masked")
+    return absent == part.stored("size").prod(axis=1) if absent.any() else absent > 0
+
+
+def _of_step(snapshot: Snapshot, owners: Array, name: str) -> Array:
+    state = snapshot.state
+    known = state.steps if name == "step" else state.times
+    # Rows of superseded steps get a neighbour's value here; no query returns them.
+    found = known.take(state.commits.searchsorted(owners), mode="clip") if len(known) else owners
+    on_run = owners == ON_RUN
+    if not on_run.any():
+        return found
+    absent: Any = None if name == "step" else np.nan
+    return np.where(on_run, absent, found)
+
+
+def _sources(snapshot: Snapshot, part: Part) -> Array:
+    keys = part.stored("commit") << 32 | part.stored("file")
+    if len(keys) and (keys == keys[0]).all():
+        return repeated(_source(snapshot, int(keys[0])), len(keys))
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    return columns.objects([_source(snapshot, key) for key in distinct.tolist()])[inverse]
+
+
+def _source(snapshot: Snapshot, key: int) -> str:
+    commit, writer = snapshot.commit(key >> 32), key & 0xFFFFFFFF
+    path = f"{snapshot.log.folder.data}/{data_name(commit.tx, writer)}"
+    return Source(path, commit.files[writer]).text()
+
+
+def absolute(values: Any) -> Any:
+    """`abs` for a column, which may hold values that are not numbers."""
+    if values.dtype != object:
+        return np.abs(values)
+    return columns.objects([abs(v) if isinstance(v, int | float) else None for v in values])

@@ -1,0 +1,142 @@
+"""The checks that need every server's ballot, and the record that they lead to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
+
+from empress.core import overlap
+from empress.core.box import Box
+from empress.core.errors import ConflictError, unknown
+from empress.core.overlap import Boxes
+from empress.core.variable import Definition, Variable
+from empress.server import tagrows
+from empress.server.claims import Claims, agree, check_completed
+from empress.server.intake import Ballot, Layout, write_shard
+from empress.storage import disk
+from empress.storage.layout import RunFolder, shard_name
+from empress.storage.records import Close, Commit
+from empress.storage.schema import THIS_COMMIT
+from empress.storage.state import RunState
+
+_REMEMBERED_LAYOUTS = 256
+
+
+class Coordinator:
+    def __init__(self, folder: RunFolder, state: RunState) -> None:
+        self._folder = folder
+        self._state = state
+        self._disjoint: set[bytes] = set()  # most variables and steps share one decomposition
+
+    def record(self, tx: str, ballots: Sequence[Ballot]) -> Commit | Close:
+        """The transaction's record, with everything that it names durable."""
+        accounts = [account for ballot in ballots for account in ballot.accounts]
+        claims = agree(accounts)
+        check_completed(accounts, claims.completed)
+        intent = claims.intent
+        if intent.call == "close":
+            return Close(tx=tx, definitions=claims.definitions)
+        variables = {var: self._variable(var, claims) for var in claims.empty | claims.variables}
+        bounds = {}
+        for var in claims.variables:
+            layouts = [ballot.layouts[var] for ballot in ballots if var in ballot.layouts]
+            bounds[var] = self._check_layout(var, variables[var], layouts)
+        shards = {ballot.server: ballot.shard_bytes for ballot in ballots}
+        shards[len(ballots)] = self._place_tags(tx, ballots, claims, variables, bounds)
+        files = {writer: size for ballot in ballots for writer, size in ballot.files.items()}
+        with disk.failing_to("sync", self._folder.path):
+            for folder, written in ((self._folder.data, files), (self._folder.shards, shards)):
+                if any(written.values()):
+                    disk.sync(folder)
+        return Commit(
+            tx=tx,
+            step=intent.step,
+            time=intent.time,
+            rewind=intent.rewind,
+            variables=variables,
+            definitions=claims.definitions,
+            tag_types=claims.tag_types,
+            targets=tuple(claims.targets),
+            files=files,
+            shards={server: size for server, size in sorted(shards.items()) if size},
+        )
+
+    def _definition(self, var: str, claims: Claims) -> Definition:
+        known = self._state.definitions.get(var, Definition())
+        return known.updated(claims.definitions[var]) if var in claims.definitions else known
+
+    def _variable(self, var: str, claims: Claims) -> Variable:
+        """The variable in this step. A shape that no rank gave is the defined or the last one."""
+        definition, known = self._definition(var, claims), self._state.variables.get(var)
+        if (variable := claims.variables.get(var)) is None:
+            variable = claims.empty[var]
+            variable = replace(variable, dtype=definition.dtype or (known or variable).dtype)
+        if variable.shape is None:
+            said = claims.empty[var].shape if var in claims.empty else None
+            candidates = (said, definition.shape, known and known.shape)
+            variable = replace(variable, shape=next((s for s in candidates if s is not None), None))
+        if definition.dtype not in (None, variable.dtype):
+            raise ConflictError(
+                f'"{var}" is defined as {definition.dtype}, but written as {variable.dtype}'
+            )
+        if variable.shape is not None and len(variable.shape) != variable.ndim:
+            raise ConflictError(
+                f'"{var}" has the shape {variable.shape}, but blocks of {variable.ndim} axes'
+            )
+        return variable
+
+    def _check_layout(self, var: str, variable: Variable, layouts: Sequence[Layout]) -> Box:
+        """Chunks lie within the shape and apart from each other. Returns their bounds."""
+        ranks = np.concatenate([layout.rank for layout in layouts])
+        start = np.concatenate([layout.start for layout in layouts])
+        boxes = Boxes(start, start + np.concatenate([layout.size for layout in layouts]))
+        bounds = boxes.bounds()
+        if variable.shape is not None and (
+            min(bounds.start, default=0) < 0 or any(map(int.__gt__, bounds.stop, variable.shape))
+        ):
+            row = int(((boxes.start < 0) | (boxes.stop > variable.shape)).any(axis=1).argmax())
+            raise ConflictError(
+                f'the block {boxes.box(row)} of rank {ranks[row]} lies outside "{var}", '
+                f"of shape {variable.shape}"
+            )
+        digest = xxh3_128_digest(
+            np.concatenate(boxes, axis=1).tobytes() + start.shape[0].to_bytes(8)
+        )
+        if digest not in self._disjoint:
+            if pair := overlap.first_overlap(boxes):
+                first, second = (f"{boxes.box(row)} of rank {ranks[row]}" for row in pair)
+                remedy = "leave halo cells out" if variable.ndim else "write a scalar on one rank"
+                raise ConflictError(f'blocks of "{var}" overlap: {first} and {second}; {remedy}')
+            if len(self._disjoint) >= _REMEMBERED_LAYOUTS:
+                self._disjoint.clear()
+            self._disjoint.add(digest)
+        return bounds
+
+    def _place_tags(
+        self,
+        tx: str,
+        ballots: Sequence[Ballot],
+        claims: Claims,
+        variables: dict[str, Variable],
+        bounds: dict[str, Box],
+    ) -> int:
+        """Store the tags of ranks that did not write the variable, in one more shard."""
+        placed = []
+        for tags in (tags for ballot in ballots for tags in ballot.unplaced):
+            var = tags.var
+            variable = variables.get(var) or self._state.variables.get(var)
+            shape = variable.shape if variable else self._definition(var, claims).shape
+            if variable is None and shape is None:
+                error = unknown("variable", var, {*variables, *self._state.variables})
+                raise ConflictError(
+                    f'tag "{tags.name}" is on a variable that nobody wrote: {error}'
+                )
+            if shape is not None:
+                limits = Box((0,) * len(shape), shape)
+            else:
+                assert variable is not None
+                limits = bounds.get(var) or Box((0,) * variable.ndim, (0,) * variable.ndim)
+            placed.append(tags.placed(THIS_COMMIT, limits, shape is not None))
+        series = list(tagrows.as_series(placed, claims.tag_types))
+        return write_shard(self._folder, self._state, shard_name(tx, len(ballots)), series)

@@ -1,0 +1,76 @@
+"""A server's half of a query: scan its share of the shards, and send back the rows."""
+
+import os
+from typing import Any
+
+from msgspec import Struct
+
+from empress.core.errors import Failure
+from empress.query.rows import Part
+from empress.query.scan import Scan, Scanner
+from empress.storage.batch import Batch
+from empress.storage.layout import RunFolder
+from empress.storage.log import Log
+from empress.storage.schema import Series, stored_columns
+from empress.storage.snapshot import Catalog, Share, Snapshot
+
+DESK = "desk"
+"""The channel on which servers take requests."""
+ANSWERS = "answers"
+
+_OPEN_RUNS = 64
+
+
+class Shipment(Struct, array_like=True):
+    """Rows of one series, as stored columns."""
+
+    series: Series
+    arrays: dict[str, Any]
+
+    @classmethod
+    def of(cls, part: Part) -> "Shipment":
+        series = part.batch.series
+        return cls(series, {name: part.narrow(name) for name in stored_columns(series)})
+
+    def batch(self) -> Batch:
+        return Batch.of(self.series, self.arrays)
+
+
+class Ask(Struct, tag=True):
+    """`tags` are those that the scan's condition needs, gathered beforehand from all servers."""
+
+    folder: bytes
+    run: str
+    head: int
+    share: Share
+    scan: Scan
+    tags: list[Shipment]
+
+
+class Answer(Struct, tag=True):
+    shipments: list[Shipment]
+
+
+class Desk:
+    """Any server can serve any published shard, so it needs no more than the request says."""
+
+    def __init__(self) -> None:
+        self._snapshots: dict[bytes, Snapshot] = {}
+
+    def answer(self, ask: Ask) -> Answer | Failure:
+        try:
+            snapshot = self._snapshot(ask)
+            scanner = Scanner(snapshot, ask.share, Catalog(ready=map(Shipment.batch, ask.tags)))
+            return Answer(snapshot.steadily(lambda: list(map(Shipment.of, scanner.scan(ask.scan)))))
+        except Exception as error:
+            return Failure.of(error)
+
+    def _snapshot(self, ask: Ask) -> Snapshot:
+        snapshot = self._snapshots.pop(ask.folder, None)
+        if snapshot is None or (snapshot.state.run, snapshot.state.head) != (ask.run, ask.head):
+            log = Log(RunFolder(os.fsdecode(ask.folder)))
+            snapshot = Snapshot(log, log.load(ask.head))
+        self._snapshots[ask.folder] = snapshot
+        if len(self._snapshots) > _OPEN_RUNS:
+            del self._snapshots[next(iter(self._snapshots))]
+        return snapshot

@@ -1,0 +1,184 @@
+"""Writing a step's data file: ranks append arrays, and then their server seals it as HDF5."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from empress.core.box import Index
+from empress.core.columns import Array
+from empress.core.errors import StorageError
+from empress.core.variable import Definition, Variable
+from empress.storage import disk
+from empress.storage.codec import Compressor
+from empress.storage.hdf5 import SUPERBLOCK_BYTES, Chunked, IndexBuilder, Piece
+
+PAGE_BYTES = 4096
+"""Ranks reserve whole pages, so that no two write to the same one. The first is the header."""
+
+IDENTITY_BYTES = 64
+"""After the superblock, a file holds its own name, padded with zeros."""
+
+_ALIGNMENT_BYTES = 64
+_WRITEBACK_BYTES = 2**20
+_COMPRESSED_BATCH_BYTES = 2**22
+_DESCRIBED = (
+    "rank",
+    "dataset",
+    "start",
+    "size",
+    "order",
+    "codec",
+    "offset",
+    "mask_offset",
+    "checksum",
+)
+
+
+class Dataset(msgspec.Struct, array_like=True):
+    """An array that a rank has written, and that the index will call `var/rank/number`."""
+
+    var: str
+    number: int
+    shape: Index
+    offset: int = 0
+    chunked: Chunked | None = None
+    mask_offset: int = 0
+
+
+def dataset_path(var: str, rank: int, number: int) -> str:
+    return f"{group_name(var)}/{rank}/{number}"
+
+
+def group_name(var: str) -> str:
+    return "%2E" if var == "." else var.replace("%", "%25").replace("/", "%2F")
+
+
+def identity(path: str) -> bytes:
+    return os.path.basename(path).encode().ljust(IDENTITY_BYTES, b"\0")
+
+
+class Appender:
+    """One rank's hold on a data file that others may be writing too.
+
+    `reserve(pages)` returns the first of that many pages, counted from 0, that are ours alone.
+    It is None for a file that is not shared.
+    """
+
+    def __init__(self, path: str, reserve: Callable[[int], int] | None) -> None:
+        self.path = path
+        self.end = 0
+        self._reserve = reserve
+        self._descriptor: int | None = None
+
+    def reserve(self, size_bytes: int) -> int:
+        offset = self.end + -self.end % _ALIGNMENT_BYTES
+        if offset + size_bytes > self.end + -self.end % PAGE_BYTES:  # no room in our last page
+            offset = max(PAGE_BYTES, self.end + -self.end % PAGE_BYTES)
+            if self._reserve is not None:
+                offset = (1 + self._reserve(-(-size_bytes // PAGE_BYTES))) * PAGE_BYTES
+        self.end = offset + size_bytes
+        return offset
+
+    def write(self, data: Any, offset: int) -> None:
+        with disk.failing_to("write", self.path):
+            if self._descriptor is None:
+                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666)
+            disk.write_at(self._descriptor, data, offset)
+        if (size_bytes := memoryview(data).nbytes) >= _WRITEBACK_BYTES:
+            disk.start_writeback(self._descriptor, offset, size_bytes)
+
+    def append_compressed(self, values: Any, dtype: np.dtype[Any], codec: str) -> Chunked:
+        compressor = Compressor(codec, values)
+        pieces: list[Piece] = []
+        waiting: list[Piece] = []
+        batch = bytearray()
+
+        def flush() -> None:
+            offset = self.reserve(len(batch))
+            self.write(bytes(batch), offset)
+            pieces.extend(piece._replace(address=offset + piece.address) for piece in waiting)
+            waiting.clear()
+            batch.clear()
+
+        for origin, skipped, data in compressor.pieces(dtype):
+            if len(batch) >= _COMPRESSED_BATCH_BYTES:
+                flush()
+            waiting.append(Piece(origin, len(batch), len(data), skipped))
+            batch += data
+        flush()
+        return Chunked(compressor.shape, compressor.filters, pieces)
+
+    def close(self, *, sync: bool) -> None:
+        with disk.failing_to("write", self.path):
+            if sync and self._descriptor is not None:
+                os.fsync(self._descriptor)
+            descriptor, self._descriptor = self._descriptor, None
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def abandon(self) -> None:
+        with contextlib.suppress(StorageError):
+            self.close(sync=False)
+
+
+class Described(NamedTuple):
+    """What a file holds of one variable: each rank's datasets, and the rows of their chunks."""
+
+    variable: Variable
+    definition: Definition
+    datasets: Mapping[int, Sequence[Dataset]]
+    rows: Array
+
+
+def seal(path: str, end: int, variables: Mapping[str, Described], step: Mapping[str, Any]) -> int:
+    """Write the index after byte `end`, make the file durable, and return its size."""
+    index = IndexBuilder(end + -end % PAGE_BYTES)
+    groups = {group_name(var): _describe(index, held) for var, held in variables.items()}
+    header = index.superblock(index.group(groups, step)) + identity(path)
+    assert len(header) == SUPERBLOCK_BYTES + IDENTITY_BYTES
+    with disk.failing_to("write", path):
+        descriptor = os.open(path, os.O_WRONLY)
+        try:
+            if os.fstat(descriptor).st_size != end:
+                raise StorageError(
+                    f"{path} does not end where its writers say; is it shared by all?"
+                )
+            disk.write_at(descriptor, index.data, index.base)
+            disk.write_at(descriptor, header, 0)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    return index.base + len(index.data)
+
+
+def _describe(index: IndexBuilder, held: Described) -> int:
+    dtype = np.dtype(held.variable.dtype)
+    links = {
+        str(rank): index.group(dict(_links(index, dtype, datasets)))
+        for rank, datasets in held.datasets.items()
+    }
+    links["chunks"] = index.array(_chunk_table(held.rows))
+    attributes = {
+        "variable": msgspec.json.encode(held.variable).decode(),
+        "definition": msgspec.json.encode(held.definition).decode(),
+    }
+    return index.group(links, attributes)
+
+
+def _links(
+    index: IndexBuilder, dtype: np.dtype[Any], datasets: Iterable[Dataset]
+) -> Iterable[tuple[str, int]]:
+    for data in datasets:
+        yield str(data.number), index.dataset(dtype, data.shape, data.chunked or data.offset)
+        if data.mask_offset:
+            yield f"{data.number}.mask", index.dataset(np.dtype(bool), data.shape, data.mask_offset)
+
+
+def _chunk_table(rows: Array) -> Array:
+    """The columns that say where each chunk is. A scalar has no start or size."""
+    fields = [(name, rows.dtype[name]) for name in _DESCRIBED if rows.dtype[name].itemsize]
+    return rows[[name for name, _ in fields]].astype(fields)

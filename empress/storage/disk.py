@@ -1,0 +1,92 @@
+"""Durable file operations. None of them takes a lock."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from empress.core.errors import StorageError
+
+TEMPORARY = ".tmp-"
+
+_SYNC_FILE_RANGE_WRITE = 2
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Linux only
+
+
+@contextlib.contextmanager
+def failing_to(action: str, path: str) -> Iterator[None]:
+    """Turn the system's error into one that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+def write_at(descriptor: int, data: Any, offset: int) -> None:
+    """Write all of a contiguous buffer; one `pwrite` may stop short."""
+    view = memoryview(data).cast("B")
+    while view:
+        written = os.pwrite(descriptor, view, offset)
+        view, offset = view[written:], offset + written
+
+
+def start_writeback(descriptor: int, offset: int, size_bytes: int) -> None:
+    """Let the disk work while we compute. Only a hint: errors surface in `fsync`."""
+    if _sync_file_range is not None:
+        span = ctypes.c_int64(offset), ctypes.c_int64(size_bytes)
+        _sync_file_range(descriptor, *span, _SYNC_FILE_RANGE_WRITE)
+
+
+def sync(path: str) -> None:
+    """Make a file's bytes, or a folder's entries, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(path: str) -> None:
+    """Create a folder and those above it, durably."""
+    parent = os.path.dirname(path)
+    if not os.path.isdir(parent):
+        make_folders(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path)
+    sync(parent)
+
+
+def temporary_path(folder: str) -> str:
+    return os.path.join(folder, TEMPORARY + os.urandom(8).hex())
+
+
+@contextlib.contextmanager
+def staged(folder: str, data: bytes) -> Iterator[str]:
+    """A durable temporary file that holds `data`, ready for `link`."""
+    path = temporary_path(folder)
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            write_at(descriptor, data, 0)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        yield path
+    finally:
+        discard(path)
+
+
+def link(temporary: str, path: str) -> bool:
+    """Give a finished file its name, atomically. False if the name is taken."""
+    try:
+        os.link(temporary, path)
+    except FileExistsError:
+        return False
+    return True
+
+
+def discard(path: str) -> None:
+    """Remove a file that nothing refers to. If that fails, `gc` finds it later."""
+    with contextlib.suppress(OSError):
+        os.unlink(path)

@@ -1,0 +1,103 @@
+"""The records of a run's log, and their form on disk: JSON under a checksum."""
+
+from typing import TypeAlias
+
+import msgspec
+import xxhash
+
+from empress.core.errors import DamagedError
+from empress.core.values import TagType
+from empress.core.variable import Definition, Variable
+from empress.storage.layout import FORMAT, check_format
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=str.lower):
+    """The log fills in all of these but `tx`."""
+
+    tx: str
+    number: int = 0
+    run: str = ""  # the first job's name: it tells this run's files from any other's
+    epoch: int = 0  # the number of the newest fence
+    date: float = 0.0
+
+
+class Job(msgspec.Struct, frozen=True):
+    application: str
+    job_id: str | None
+    ranks: int
+    params: str  # JSON with Python's NaN and Infinity, and integers of any size
+
+
+class Fence(_Record, frozen=True, kw_only=True):
+    """A job opens the run. No earlier job can commit after this."""
+
+    job: Job
+
+
+class Commit(_Record, frozen=True, kw_only=True):
+    """A step, or tags without one. `files` and `shards` give sizes, by writer and by server."""
+
+    step: int | None = None
+    time: float | None = None
+    rewind: int | None = None
+    variables: dict[str, Variable] = {}
+    definitions: dict[str, Definition] = {}
+    tag_types: dict[str, TagType] = {}
+    targets: tuple[int, ...] = ()  # the earlier commits whose steps this one tags; 0 is the run
+    files: dict[int, int] = {}
+    shards: dict[int, int] = {}
+
+
+class Abort(_Record, frozen=True, kw_only=True):
+    """The transaction can never commit, and neither can an earlier one of its job."""
+
+    reason: str
+    culprits: tuple[int, ...] = ()
+    silent: bool = False
+
+
+class Close(_Record, frozen=True, kw_only=True):
+    """The job finished."""
+
+    definitions: dict[str, Definition] = {}
+
+
+Record: TypeAlias = Fence | Commit | Abort | Close
+
+
+class _Envelope(msgspec.Struct):
+    format: int
+    checksum: str = ""
+    record: msgspec.Raw = msgspec.Raw()
+
+
+_envelopes = msgspec.json.Decoder(_Envelope)
+_records: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+def encode(record: Record) -> bytes:
+    body = msgspec.json.encode(record)
+    envelope = _Envelope(FORMAT, xxhash.xxh3_64_hexdigest(body), msgspec.Raw(body))
+    return msgspec.json.encode(envelope) + b"\n"
+
+
+def decode(data: bytes, number: int, path: str) -> Record:
+    try:
+        envelope = _envelopes.decode(data)
+        check_format(envelope.format, path)
+        if xxhash.xxh3_64_hexdigest(envelope.record) != envelope.checksum:
+            raise ValueError("its checksum is wrong")
+        record = _records.decode(envelope.record)
+        if record.number != number:
+            raise ValueError(f"it holds record {record.number}")
+    except (msgspec.DecodeError, ValueError) as error:
+        raise damaged(path, f"record {number} cannot be read: {error}") from None
+    return record
+
+
+def damaged(path: str, problem: str) -> DamagedError:
+    """The error for a file of the catalog."""
+    return DamagedError(
+        f"{path} is damaged: {problem}; restore it from a copy, "
+        "or run `empress rebuild` to recover the catalog from the data files"
+    )

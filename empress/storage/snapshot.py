@@ -1,0 +1,187 @@
+"""A run as of one record: its state, and the rows that its shards hold."""
+
+import collections
+import functools
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from empress.core import wire
+from empress.core.errors import StorageError
+from empress.core.variable import Variable
+from empress.storage.batch import Batch, Placed, batches
+from empress.storage.layout import shard_name
+from empress.storage.log import Listing, Log, Span
+from empress.storage.records import Commit, Record
+from empress.storage.schema import Series
+from empress.storage.shard import Shard
+from empress.storage.state import RunState
+
+T = TypeVar("T")
+
+_MAX_CATALOGS = 256
+
+
+class ShardRef(NamedTuple):
+    """The shard that one server wrote for one commit."""
+
+    commit: int
+    name: str
+    size_bytes: int
+
+
+class Share(NamedTuple):
+    """One server's part of a query's shards. The parts, in order, are the shards in order."""
+
+    server: int
+    servers: int
+
+    def of(self, files: list[T]) -> tuple[T, ...]:
+        first, last = (len(files) * end // self.servers for end in (self.server, self.server + 1))
+        return tuple(files[first:last])
+
+
+EVERYTHING = Share(0, 1)
+
+
+def shard_refs(records: Iterable[Record]) -> list[ShardRef]:
+    return [
+        ShardRef(record.number, shard_name(record.tx, server), size_bytes)
+        for record in records
+        if isinstance(record, Commit)
+        for server, size_bytes in record.shards.items()
+    ]
+
+
+class Catalog:
+    """Rows by series, in the order of their commits."""
+
+    def __init__(self, placed: Iterable[Placed] = (), ready: Iterable[Batch] = ()) -> None:
+        self._placed: dict[Series, list[Placed]] = collections.defaultdict(list)
+        self._batches: dict[Series, list[Batch]] = {}
+        for entry in placed:
+            self._placed[entry.segment.series].append(entry)
+        for batch in ready:
+            self._batches.setdefault(batch.series, []).append(batch)
+        self._lookup: dict[tuple[str, str | None, str | None], list[Series]]
+        self._lookup = collections.defaultdict(list)
+        for series in sorted({*self._placed, *self._batches}):
+            for name in (series.name, None):
+                for var in (series.var, None):
+                    self._lookup[series.kind, name, var].append(series)
+
+    def series(self, kind: str, name: str | None = None, var: str | None = None) -> list[Series]:
+        return self._lookup.get((kind, name, var), [])
+
+    def batches(self, series: Series) -> list[Batch]:
+        if series not in self._batches:
+            self._batches[series] = list(batches(self._placed[series]))
+        return self._batches[series]
+
+
+class Snapshot:
+    """Nothing is opened until it is needed, and only the files that it is needed from."""
+
+    def __init__(self, log: Log, state: RunState) -> None:
+        self.log = log
+        self.state = state
+        self.name = log.folder.name
+        self.generation = 0
+        """Rises when compaction has moved rows, and batches from before can no longer load."""
+        self._forget_files()
+
+    def _forget_files(self) -> None:
+        self._listing: Listing | None = None
+        self._loose: list[ShardRef] = []
+        self._shards: dict[Span | ShardRef, Shard] = {}
+        self._catalogs: dict[tuple[str, int, int, Share], Catalog] = {}
+        self._catalogs_by_files: dict[tuple[Span | ShardRef, ...], Catalog] = {}
+
+    @functools.cached_property
+    def params(self) -> dict[str, Any]:
+        return json.loads(self.state.job.params)
+
+    def commit(self, number: int) -> Commit:
+        (record,) = self.log.records(number, number)
+        assert isinstance(record, Commit)
+        return record
+
+    @functools.cached_property
+    def variables(self) -> dict[str, Variable]:
+        """The variables of live steps, each with its newest shape."""
+        state = self.state
+        found = {v: state.variables[v] for v, at in state.written.items() if state.is_live(at)}
+        superseded = state.variables.keys() - found.keys()
+        for number in state.commits[::-1].tolist() if superseded else ():
+            older = self.commit(number).variables
+            found.update({var: older[var] for var in superseded & older.keys()})
+            if not (superseded := superseded - older.keys()):
+                break
+        return dict(sorted(found.items()))
+
+    def steadily(self, read: Callable[[], T]) -> T:
+        """Run `read`, again if a file that it needed has been merged away meanwhile."""
+        while True:
+            try:
+                return read()
+            except StorageError:
+                if self._listing is None or self._listing.spans == self.log.listing().spans:
+                    raise
+                self._forget_files()
+                self.generation += 1
+
+    def catalog(self, kind: str, first: int, last: int, share: Share = EVERYTHING) -> Catalog:
+        """The rows of one kind that belong to the steps of commits `first` to `last`, and more."""
+        key = (kind, first, last, share)
+        if (catalog := self._catalogs.get(key)) is None:
+            if len(self._catalogs) > _MAX_CATALOGS:
+                self._catalogs, self._catalogs_by_files = {}, {}
+            files = share.of(self.files(first, last, later_tags=kind == "tags"))
+            catalog = self._catalogs_by_files.get(files) or self.catalog_of(files)
+            self._catalogs[key] = self._catalogs_by_files[files] = catalog
+        return catalog
+
+    def catalog_of(self, files: Iterable[Span | ShardRef]) -> Catalog:
+        return Catalog(
+            Placed(segment, self.shard(file), file.commit if isinstance(file, ShardRef) else None)
+            for file in files
+            for segment in self.shard(file).segments
+        )
+
+    def files(self, first: int, last: int, *, later_tags: bool = False) -> list[Span | ShardRef]:
+        """The shards of commits `first` to `last`, and on request of those that tag afterwards."""
+        if self._listing is None:
+            listing = self.log.steadily(lambda listing: listing)
+            self._loose = shard_refs(self.log.records(listing.merged + 1, self.state.head))
+            self._listing = listing
+        tagging = self.state.tagging if later_tags else self.state.tagging[:0]
+
+        def wanted(low: int, high: int) -> bool:
+            if low <= min(last, self.state.head) and high >= first:
+                return True
+            return len(tagging) > 0 and tagging.searchsorted(low) < tagging.searchsorted(high + 1)
+
+        files: list[Span | ShardRef] = []
+        for span in self._listing.spans:
+            if wanted(*span):
+                files += [ref for ref in self.kept(span) if wanted(ref.commit, ref.commit)]
+                files.append(span)
+        return files + [ref for ref in self._loose if wanted(ref.commit, ref.commit)]
+
+    def kept(self, span: Span) -> list[ShardRef]:
+        """The shards in a span's range that were large enough to stay as they are."""
+        return wire.decode(self.shard(span).attachment("kept"), list[ShardRef])
+
+    def shard(self, file: Span | ShardRef) -> Shard:
+        if file not in self._shards:
+            identity = shard_identity(self.state, file.name)
+            if isinstance(file, Span):
+                shard = Shard(f"{self.log.folder.log}/{file.name}", identity)
+            else:
+                shard = Shard(f"{self.log.folder.shards}/{file.name}", identity, file.size_bytes)
+            self._shards[file] = shard
+        return self._shards[file]
+
+
+def shard_identity(state: RunState, name: str) -> str:
+    return f"{state.run}/{name}"

@@ -1,0 +1,134 @@
+"""What a run's records add up to, and which record may come next."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from empress.core.errors import ConflictError
+from empress.core.values import TagType, wrong_type
+from empress.core.variable import Definition, Variable, check_same_type
+from empress.storage.layout import is_job, split_transaction
+from empress.storage.records import Abort, Close, Commit, Fence, Job, Record
+from empress.storage.schema import ON_RUN
+
+
+def _empty(dtype: str) -> Any:
+    return msgspec.field(default_factory=lambda: np.empty(0, dtype))
+
+
+class RunState(msgspec.Struct):
+    """The run as of record `head`. `commits`, `steps` and `times` list its live steps."""
+
+    head: int = 0
+    run: str = ""
+    epoch: int = 0
+    writer: str | None = None  # the job that may commit steps
+    job: Job = Job("", None, 0, "{}")
+    created: float = 0.0
+    commits: Any = _empty("i8")
+    steps: Any = _empty("i8")
+    times: Any = _empty("f8")
+    tagging: Any = _empty("i8")  # the commits that tag an earlier step, or the run
+    variables: dict[str, Variable] = {}
+    written: dict[str, int] = {}  # the newest commit that holds each variable
+    definitions: dict[str, Definition] = {}
+    tag_types: dict[str, TagType] = {}
+    aborted: dict[str, int] = {}  # the newest aborted serial number of each job
+
+    def copy(self) -> "RunState":
+        """The arrays are shared: they are replaced, never changed."""
+        fields = msgspec.structs.astuple(self)
+        copies: list[Any] = [dict(f) if isinstance(f, dict) else f for f in fields]
+        return RunState(*copies)
+
+    def kept(self, rewind: int | None) -> int:
+        """How many steps stay when those from `rewind` on are superseded."""
+        return len(self.steps) if rewind is None else int(self.steps.searchsorted(rewind))
+
+    def is_live(self, commit: int) -> bool:
+        row = self.commits.searchsorted(commit)
+        return bool(row < len(self.commits) and self.commits[row] == commit)
+
+    def check(self, record: Record, name: str) -> None:
+        """Raise ConflictError unless `record` may follow. `name` is the run's, for messages."""
+        if isinstance(record, Fence | Abort):
+            return
+        job, serial = split_transaction(record.tx)
+        if is_job(job) and job != self.writer:
+            raise ConflictError(
+                f'another job has resumed run "{name}" (record {self.epoch}), '
+                "so this one can no longer commit to it"
+            )
+        if serial <= self.aborted.get(job, -1):
+            raise ConflictError(f"transaction {record.tx} is already recorded as aborted")
+        if isinstance(record, Commit):
+            self._check_commit(record, name)
+
+    def _check_commit(self, commit: Commit, name: str) -> None:
+        if commit.step is not None:
+            self.check_step(commit.step, commit.time, commit.rewind, name)
+        for var, variable in commit.variables.items():
+            check_same_type(var, self.variables.get(var, variable), variable)
+        for tag, given in commit.tag_types.items():
+            if (known := self.tag_types.get(tag, given)) != given:
+                raise ConflictError(wrong_type(tag, known, given))
+        if not all(target == ON_RUN or self.is_live(target) for target in commit.targets):
+            raise ConflictError(
+                f'a step of run "{name}" that these tags are for has been superseded; '
+                "call refresh(), and look at the step again"
+            )
+
+    def check_step(self, step: int, time: float | None, rewind: int | None, name: str) -> None:
+        """Step numbers rise, and time never falls."""
+        kept = self.kept(rewind)
+        if kept and step <= self.steps[kept - 1]:
+            problem = (
+                "is already committed"
+                if step in self.steps[:kept]
+                else f"would come after step {self.steps[kept - 1]}, but step numbers must rise"
+            )
+            raise ConflictError(
+                f'step {step} of run "{name}" {problem}; '
+                f"call run.rewind({step}) to replace it and the steps after it"
+            )
+        if time is not None:
+            latest = next((t for t in self.times[:kept][::-1] if not math.isnan(t)), time)
+            if time < latest:
+                raise ConflictError(
+                    f'step {step} of run "{name}" has the time {time}, before the {latest} of an '
+                    "earlier step; time never falls"
+                )
+
+    def apply(self, record: Record) -> None:
+        assert record.number == self.head + 1
+        self.head, self.run, self.epoch = record.number, record.run, record.epoch
+        job, serial = split_transaction(record.tx)
+        if isinstance(record, Commit | Close):
+            for var, definition in record.definitions.items():
+                self.definitions[var] = self.definitions.get(var, definition).updated(definition)
+        match record:
+            case Fence():
+                self.aborted.pop(self.writer or "", None)
+                self.writer, self.job, self.created = job, record.job, self.created or record.date
+            case Close():
+                self.aborted.pop(job, None)
+                self.writer = None
+            case Abort():
+                self.aborted[job] = max(serial, self.aborted.get(job, serial))
+            case Commit():
+                self._apply_commit(record)
+
+    def _apply_commit(self, commit: Commit) -> None:
+        self.variables.update(commit.variables)
+        self.written.update(dict.fromkeys(commit.variables, commit.number))
+        self.tag_types.update(commit.tag_types)
+        if commit.targets:
+            self.tagging = np.append(self.tagging, commit.number)
+        kept = self.kept(commit.rewind)
+        columns = self.commits[:kept], self.steps[:kept], self.times[:kept]
+        if commit.step is not None:
+            row = commit.number, commit.step, math.nan if commit.time is None else commit.time
+            columns = tuple(map(np.append, columns, row))  # type: ignore[assignment]
+        self.commits, self.steps, self.times = columns

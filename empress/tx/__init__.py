@@ -1,0 +1,1 @@
+"""The doubly distributed commit protocol. No I/O."""
