@@ -6,14 +6,17 @@ A span is durable before anything that it replaces is removed.
 """
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
 
 from empress.core import wire
+from empress.core.columns import Array
 from empress.storage import disk, records
 from empress.storage.log import Listing, Log, Span
 from empress.storage.records import Commit, Record
-from empress.storage.schema import TILE_COLUMNS, stored_columns
+from empress.storage.schema import Series, all_columns
 from empress.storage.shard import ShardWriter
 from empress.storage.snapshot import ShardRef, Snapshot, shard_identity, shard_refs
+from empress.storage.state import RunState
 
 SMALLEST_SPAN = 16
 _FAN_IN = 4
@@ -34,7 +37,9 @@ def _due(log: Log, listing: Listing) -> Span | None:
     if last > listing.head:
         return None
     while last % (wider := width * _FAN_IN) == 0:
-        inner = [span for span in listing.spans if span.first > last - wider]
+        inner = [span for span in listing.spans if span.last > last - wider]
+        if inner and inner[0].first <= last - wider:
+            break  # `rebuild` made that span, and did not align it
         with disk.failing_to("merge", log.folder.log):
             size_bytes = sum(os.path.getsize(f"{log.folder.log}/{span.name}") for span in inner)
         if size_bytes > _MAX_MERGED_BYTES:
@@ -50,7 +55,7 @@ def _stays(record: Record) -> bool:
 
 
 def _merge(snapshot: Snapshot, span: Span) -> None:
-    log, folder = snapshot.log, snapshot.log.folder
+    log = snapshot.log
     files = snapshot.files(span.first, span.last)
     if any(isinstance(file, Span) and file.last >= span.last for file in files):
         return  # somebody else was faster
@@ -63,27 +68,44 @@ def _merge(snapshot: Snapshot, span: Span) -> None:
     ]
     catalog = snapshot.catalog_of(absorbed)
     large = sum(snapshot.shard(file).size_bytes for file in absorbed) > _LARGE_PAGES_BYTES
-    temporary = disk.temporary_path(folder.log)
-    try:
-        with ShardWriter(temporary, shard_identity(snapshot.state, span.name), large=large) as out:
-            for series in catalog.series("chunks") + catalog.series("tags"):
-                names = stored_columns(series) + (TILE_COLUMNS if series.kind == "chunks" else ())
-                for batch in catalog.batches(series):
-                    out.add(series, {name: batch.uncached(name) for name in names})
-            out.attach("state", wire.encode(snapshot.state))
-            out.attach("kept", wire.encode(kept))
-            out.database.execute("create table records (number integer primary key, record text)")
-            rows = ((record.number, records.encode(record).decode()) for record in merged)
-            out.database.executemany("insert into records values (?, ?)", rows)
-        with disk.failing_to("publish", f"{folder.log}/{span.name}"):
-            disk.link(temporary, f"{folder.log}/{span.name}")
-            disk.sync(folder.log)
-    finally:
-        disk.discard(temporary)
+    rows = (
+        (series, {name: batch.uncached(name) for name in all_columns(series)})
+        for series in catalog.series("chunks") + catalog.series("tags")
+        for batch in catalog.batches(series)
+    )
+    publish_span(log, snapshot.state, merged, rows, kept, large=large)
     for file in absorbed:
         if isinstance(file, ShardRef):
-            disk.discard(f"{folder.shards}/{file.name}")
+            disk.discard(f"{log.folder.shards}/{file.name}")
     remove_stale(log)
+
+
+def publish_span(
+    log: Log,
+    state: RunState,
+    merged: Sequence[Record],
+    rows: Iterable[tuple[Series, Mapping[str, Array]]],
+    kept: Sequence[ShardRef],
+    *,
+    large: bool,
+) -> None:
+    """Make a span durable under its name. `state` is the run as of the last record."""
+    name = Span(merged[0].number, merged[-1].number).name
+    temporary = disk.temporary_path(log.folder.log)
+    try:
+        with ShardWriter(temporary, shard_identity(state, name), large=large) as out:
+            for series, arrays in rows:
+                out.add(series, arrays)
+            out.attach("state", wire.encode(state))
+            out.attach("kept", wire.encode(kept))
+            out.database.execute("create table records (number integer primary key, record text)")
+            texts = ((record.number, records.encode(record).decode()) for record in merged)
+            out.database.executemany("insert into records values (?, ?)", texts)
+        with disk.failing_to("publish", f"{log.folder.log}/{name}"):
+            disk.link(temporary, f"{log.folder.log}/{name}")
+            disk.sync(log.folder.log)
+    finally:
+        disk.discard(temporary)
 
 
 def remove_stale(log: Log) -> None:

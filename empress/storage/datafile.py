@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from empress.core.box import Index
 from empress.core.columns import Array
@@ -14,13 +16,16 @@ from empress.core.errors import StorageError
 from empress.core.variable import Definition, Variable
 from empress.storage import disk
 from empress.storage.codec import Compressor
-from empress.storage.hdf5 import SUPERBLOCK_BYTES, Chunked, IndexBuilder, Piece
+from empress.storage.hdf5 import Chunked, IndexBuilder, Piece
 
 PAGE_BYTES = 4096
 """Ranks reserve whole pages, so that no two write to the same one. The first is the header."""
 
 IDENTITY_BYTES = 64
 """After the superblock, a file holds its own name, padded with zeros."""
+
+SEAL = struct.Struct("<QQ")
+"""After that: where the index begins, and the checksum of the superblock and the index."""
 
 _ALIGNMENT_BYTES = 64
 _WRITEBACK_BYTES = 2**20
@@ -138,8 +143,10 @@ def seal(path: str, end: int, variables: Mapping[str, Described], step: Mapping[
     """Write the index after byte `end`, make the file durable, and return its size."""
     index = IndexBuilder(end + -end % PAGE_BYTES)
     groups = {group_name(var): _describe(index, held) for var, held in variables.items()}
-    header = index.superblock(index.group(groups, step)) + identity(path)
-    assert len(header) == SUPERBLOCK_BYTES + IDENTITY_BYTES
+    superblock = index.superblock(index.group(groups, step))
+    header = (
+        superblock + identity(path) + SEAL.pack(index.base, index_checksum(superblock, index.data))
+    )
     with disk.failing_to("write", path):
         descriptor = os.open(path, os.O_WRONLY)
         try:
@@ -153,6 +160,10 @@ def seal(path: str, end: int, variables: Mapping[str, Described], step: Mapping[
         finally:
             os.close(descriptor)
     return index.base + len(index.data)
+
+
+def index_checksum(superblock: bytes, index: Any) -> int:
+    return xxh3_64_intdigest(index, seed=xxh3_64_intdigest(superblock))
 
 
 def _describe(index: IndexBuilder, held: Described) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, StorageError, require
-from empress.storage.datafile import IDENTITY_BYTES, identity
+from empress.storage.datafile import IDENTITY_BYTES, SEAL, identity, index_checksum
 from empress.storage.hdf5 import SUPERBLOCK_BYTES
 
 _BUILT_IN_FILTERS = 256  # HDF5 numbers its own filters below this
@@ -71,6 +71,13 @@ class DataFile:
     def _unreadable(self, error: OSError) -> StorageError:
         return StorageError(f"cannot read {self.path}: {error.strerror or error}")
 
+    def check_index(self) -> None:
+        """The HDF5 structures are intact. The library itself would not notice."""
+        mapped = memoryview(self.mapped())
+        base, checksum = SEAL.unpack_from(mapped, SUPERBLOCK_BYTES + IDENTITY_BYTES)
+        if index_checksum(bytes(mapped[:SUPERBLOCK_BYTES]), mapped[base:]) != checksum:
+            raise self.damaged("its HDF5 index does not match its checksum")
+
     def read_into(self, target: Array, offset: int) -> None:
         """Fill a C-contiguous array."""
         view = memoryview(target.reshape(-1).view(np.uint8))  # type: ignore[arg-type]
@@ -92,13 +99,18 @@ class DataFile:
         except (OSError, AttributeError, NotImplementedError):
             return False
 
-    def dataset(self, path: str) -> Any:
-        """An h5py dataset, for data that only the HDF5 library can decode."""
+    def library(self) -> Any:
+        """The file as h5py opens it."""
         import h5py
 
-        self._library = self._library or h5py.File(self.path, "r", locking=False, rdcc_nbytes=2**23)
+        if self._library is None:
+            self._library = h5py.File(self.path, "r", locking=False, rdcc_nbytes=2**23)
+        return self._library
+
+    def dataset(self, path: str) -> Any:
+        """An h5py dataset, for data that only the HDF5 library can decode."""
         try:
-            dataset = self._library[path]
+            dataset = self.library()[path]
         except KeyError as error:
             raise self.damaged(f"its dataset {path} cannot be opened") from error
         settings = dataset.id.get_create_plist()

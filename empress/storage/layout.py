@@ -1,6 +1,7 @@
 """Where things are in a store. Every name follows from a rule, so no path is ever stored."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
@@ -43,9 +44,13 @@ class RunFolder:
     def data(self) -> str:
         return f"{self.path}/data"
 
+    def exists(self) -> bool:
+        """Its data may be away on tape, or its log lost."""
+        return os.path.isdir(self.log) or os.path.isdir(self.data)
+
     def create(self) -> None:
         with disk.failing_to("create", self.path):
-            for folder in (self.path, self.data, self.shards, self.log):
+            for folder in (self.path, self.log, self.shards, self.data):
                 disk.make_folders(folder)
 
 
@@ -69,11 +74,22 @@ def split_transaction(name: str) -> tuple[str, int]:
     return job, int(serial)
 
 
+def transaction_of(file: str) -> str | None:
+    """The transaction that a data file or a shard belongs to; None for any other name."""
+    match = re.fullmatch(r"([ja][0-9a-f]{12}-\d{6,})-(w\d+\.h5|s\d+\.sqlite)", file)
+    return match and match[1]
+
+
+def file_number(file: str) -> int:
+    """The writer in the name of a data file, or the server in that of a shard."""
+    return int(file.rpartition("-")[2].partition(".")[0][1:])
+
+
 def data_name(tx: str, writer: int) -> str:
     return f"{tx}-w{writer}.h5"
 
 
-def shard_name(tx: str, server: int | str) -> str:
+def shard_name(tx: str, server: int) -> str:
     return f"{tx}-s{server}.sqlite"
 
 
@@ -134,11 +150,11 @@ def list_runs(path: str) -> dict[str, RunFolder]:
             runs = os.path.join(path, _RUNS)
             names = os.listdir(runs) if os.path.isdir(runs) else []
             folders = [RunFolder(os.path.join(runs, name)) for name in names]
-        elif os.path.isdir(RunFolder(path).log) and os.path.isdir(RunFolder(path).shards):
+        elif os.path.isdir(RunFolder(path).shards) and RunFolder(path).exists():
             folders = [RunFolder(path)]
         else:
             raise FormatError(f"{path} is not an Empress store: it has no {_MARKER}")
-    return {f.name: f for f in sorted(folders, key=lambda f: f.name) if os.path.isdir(f.log)}
+    return {f.name: f for f in sorted(folders, key=lambda f: f.name) if f.exists()}
 
 
 def _check_marker(marker: str) -> None:

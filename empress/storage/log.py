@@ -50,6 +50,17 @@ class Listing(NamedTuple):
         """The last number that a span holds."""
         return self.spans[-1].last if self.spans else 0
 
+    def ranges(self, head: int) -> list[tuple[int, int]]:
+        """The first and last number in each file, up to `head`."""
+        merged = [(first, min(last, head)) for first, last in self.spans if first <= head]
+        return merged + [(number, number) for number in range(self.merged + 1, head + 1)]
+
+
+def entries(names: list[str]) -> list[tuple[int, int, str]]:
+    """The log's files as first number, last number (0 for a record) and name. Covers come first."""
+    found = [(int(m[1]), int(m[2] or 0), m[0]) for m in map(_ENTRY.fullmatch, names) if m]
+    return sorted(found, key=lambda entry: (entry[0], -entry[1]))
+
 
 class Log:
     def __init__(self, folder: RunFolder) -> None:
@@ -65,19 +76,16 @@ class Log:
     def listing(self) -> Listing:
         with disk.failing_to("list", self.folder.log):
             names = os.listdir(self.folder.log)
-        found = filter(None, map(_ENTRY.fullmatch, names))
-        # Widest first, and a span before a record, so that what is covered comes after its cover.
-        entries = sorted((int(m[1]), -int(m[2] or 0), m[0]) for m in found)
         spans, stale, head, missing = [], [], 0, None
-        for first, minus_last, name in entries:
+        for first, last, name in entries(names):
             if first <= head:
                 stale.append(name)
                 continue
             if first > head + 1:
                 missing = missing or head + 1
-            head = -minus_last or first
-            if minus_last:
-                spans.append(Span(first, head))
+            head = last or first
+            if last:
+                spans.append(Span(first, last))
         return Listing(tuple(spans), head, tuple(stale), missing)
 
     def steadily(self, read: Callable[[Listing], T]) -> T:
@@ -127,12 +135,8 @@ class Log:
 
     def begin(self, state: RunState, fence: Fence) -> bool:
         """Publish a run's first record. Of all who try, exactly one is told True."""
-        numbered = _numbered(state, fence)
-        return (
-            not self.listing().head
-            and self._publish(numbered)
-            and bool(self._apply(state, [numbered]))
-        )
+        first = numbered(state, fence)
+        return not self.listing().head and self.publish(first) and bool(self._apply(state, [first]))
 
     def append(self, state: RunState, record: Record) -> list[Record]:
         """Publish `record` under the next free number, unless its transaction has a record.
@@ -144,18 +148,21 @@ class Log:
         gained: list[Record] = []
         while True:
             state.check(record, self.folder.name)
-            if self._publish(numbered := _numbered(state, record)):
-                return gained + self._apply(state, [numbered])
+            if self.publish(candidate := numbered(state, record)):
+                return gained + self._apply(state, [candidate])
             news = self.catch_up(state)
             if not news:
-                raise StorageError(f"{self.record_path(numbered.number)} exists, but is not listed")
+                raise StorageError(
+                    f"{self.record_path(candidate.number)} exists, but is not listed"
+                )
             gained += news
             if any(other.tx == record.tx for other in news):
                 with disk.failing_to("sync", self.folder.log):
                     disk.sync(self.folder.log)  # its author may have died before doing so
                 return gained
 
-    def _publish(self, record: Record) -> bool:
+    def publish(self, record: Record) -> bool:
+        """Make a numbered record durable. False if its number is taken."""
         path = self.record_path(record.number)
         with (
             disk.failing_to("write", path),
@@ -218,7 +225,7 @@ class Log:
         self._remembered.update((r.number, r) for r in found[-_REMEMBERED_RECORDS:])
 
 
-def _numbered(state: RunState, record: Record) -> Record:
+def numbered(state: RunState, record: Record) -> Record:
     return replace(
         record,
         number=state.head + 1,

@@ -6,9 +6,11 @@ import msgspec
 import xxhash
 
 from empress.core.errors import DamagedError
+from empress.core.text import size_text
 from empress.core.values import TagType
 from empress.core.variable import Definition, Variable
 from empress.storage.layout import FORMAT, check_format
+from empress.storage.process import this_process
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=str.lower):
@@ -20,18 +22,28 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag
     epoch: int = 0  # the number of the newest fence
     date: float = 0.0
 
+    def summary(self) -> str:
+        """For `empress log`."""
+        return ""
+
 
 class Job(msgspec.Struct, frozen=True):
     application: str
     job_id: str | None
     ranks: int
     params: str  # JSON with Python's NaN and Infinity, and integers of any size
+    process: str = msgspec.field(default_factory=this_process)  # the coordinator
 
 
 class Fence(_Record, frozen=True, kw_only=True):
     """A job opens the run. No earlier job can commit after this."""
 
     job: Job
+
+    def summary(self) -> str:
+        job = self.job
+        where = f", Slurm job {job.job_id}" if job.job_id else ""
+        return f"{job.application} on {_count(job.ranks, 'rank')}{where}"
 
 
 class Commit(_Record, frozen=True, kw_only=True):
@@ -47,6 +59,15 @@ class Commit(_Record, frozen=True, kw_only=True):
     files: dict[int, int] = {}
     shards: dict[int, int] = {}
 
+    def summary(self) -> str:
+        parts = [] if self.rewind is None else [f"supersedes the steps from {self.rewind} on"]
+        if self.variables:
+            size = size_text(sum(self.files.values()))
+            parts.append(f"{_count(len(self.variables), 'variable')}, {size}")
+        if self.tag_types:
+            parts.append(f"tags {', '.join(self.tag_types)}")
+        return "; ".join(parts)
+
 
 class Abort(_Record, frozen=True, kw_only=True):
     """The transaction can never commit, and neither can an earlier one of its job."""
@@ -54,6 +75,9 @@ class Abort(_Record, frozen=True, kw_only=True):
     reason: str
     culprits: tuple[int, ...] = ()
     silent: bool = False
+
+    def summary(self) -> str:
+        return self.reason
 
 
 class Close(_Record, frozen=True, kw_only=True):
@@ -63,6 +87,10 @@ class Close(_Record, frozen=True, kw_only=True):
 
 
 Record: TypeAlias = Fence | Commit | Abort | Close
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 class _Envelope(msgspec.Struct):

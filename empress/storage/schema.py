@@ -63,6 +63,10 @@ def stored_columns(series: Series) -> tuple[str, ...]:
     return ("commit", "target", "value", *(("start", "size") if series.var else ()))
 
 
+def all_columns(series: Series) -> tuple[str, ...]:
+    return stored_columns(series) + (TILE_COLUMNS if series.kind == "chunks" else ())
+
+
 def tile_offsets(size: Array, tile: Array) -> Array:
     """Where each row's tiles begin in the tile columns, and where the last row's end."""
     counts = np.zeros(len(size) + 1, np.int64)

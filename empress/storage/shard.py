@@ -214,6 +214,10 @@ class Shard:
         with self._reading():
             return self._checked_blob(*self._contents.attachments[name])
 
+    def check_attachments(self) -> None:
+        for name in self._contents.attachments:
+            self.attachment(name)
+
     def select(self, sql: str, parameters: tuple[Any, ...] = ()) -> list[Any]:
         with self._reading():
             return _reader(self.path, self._version).execute(sql, parameters).fetchall()

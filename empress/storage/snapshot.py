@@ -136,10 +136,17 @@ class Snapshot:
         if (catalog := self._catalogs.get(key)) is None:
             if len(self._catalogs) > _MAX_CATALOGS:
                 self._catalogs, self._catalogs_by_files = {}, {}
-            files = share.of(self.files(first, last, later_tags=kind == "tags"))
+            every = self.files(first, last, later_tags=kind == "tags")
+            files = share.of([file for file in every if self.shows(file)])
             catalog = self._catalogs_by_files.get(files) or self.catalog_of(files)
             self._catalogs[key] = self._catalogs_by_files[files] = catalog
         return catalog
+
+    def shows(self, file: Span | ShardRef) -> bool:
+        """A superseded step's own shard is never opened, so `gc` may remove it."""
+        if isinstance(file, Span) or self.state.is_live(file.commit):
+            return True
+        return file.commit in self.state.tagging
 
     def catalog_of(self, files: Iterable[Span | ShardRef]) -> Catalog:
         return Catalog(

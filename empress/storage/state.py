@@ -25,8 +25,9 @@ class RunState(msgspec.Struct):
     run: str = ""
     epoch: int = 0
     writer: str | None = None  # the job that may commit steps
-    job: Job = Job("", None, 0, "{}")
+    job: Job = Job("", None, 0, "{}", "")
     created: float = 0.0
+    last_step_tx: str = ""  # data files note it, so that `rebuild` can tell which steps committed
     commits: Any = _empty("i8")
     steps: Any = _empty("i8")
     times: Any = _empty("f8")
@@ -129,6 +130,7 @@ class RunState(msgspec.Struct):
         kept = self.kept(commit.rewind)
         columns = self.commits[:kept], self.steps[:kept], self.times[:kept]
         if commit.step is not None:
+            self.last_step_tx = commit.tx
             row = commit.number, commit.step, math.nan if commit.time is None else commit.time
             columns = tuple(map(np.append, columns, row))  # type: ignore[assignment]
         self.commits, self.steps, self.times = columns
