@@ -30,6 +30,8 @@ from empress.storage.state import RunState
 
 _TABLE_TYPES = {kind.__name__: kind for kind in (Table, Chunks, Tags)}
 
+_Opening = tuple[bytes, int, bool]  # the store, how many servers, and whether they are dedicated
+
 
 class _Dismiss(Struct, tag=True):
     """Rank 0 has no more to ask in this call."""
@@ -75,6 +77,13 @@ class Servers:
             address: Ask(folder, state.run, state.head, Share(n, len(self._addresses)), scan, tags)
             for n, address in enumerate(self._addresses)
         }
+        while True:
+            answers = self._answers(asks)
+            if len({answer.spans for answer in answers}) == 1:  # else a compaction came between
+                shipments = [shipment for answer in answers for shipment in answer.shipments]
+                return sorted(shipments, key=lambda shipment: shipment.series)
+
+    def _answers(self, asks: dict[int, Ask]) -> list[Answer]:
         for address in asks.keys() - {self._post.rank}:
             self._post.send(address, DESK, asks[address])
         answers = {me: self._desk.answer(asks[me]) for me in asks.keys() & {self._post.rank}}
@@ -84,12 +93,12 @@ class Servers:
             return len(answers) == len(asks)
 
         self._post.wait(all_answered)
-        shipments = []
+        found = []
         for address in asks:
             if isinstance(answer := answers[address], Failure):
                 raise answer.error()
-            shipments += answer.shipments
-        return sorted(shipments, key=lambda shipment: shipment.series)
+            found.append(answer)
+        return found
 
     def serve_or_dismiss(self) -> None:
         """The end of a call's asking: hosts answer rank 0 until it says so."""
@@ -145,19 +154,21 @@ class ServerReader:
     def open(cls, path: Any, comm: Any, servers: Any) -> "ServerReader":
         group = joining.client_group(comm, servers)
 
-        def offer() -> tuple[bytes, int]:
-            return os.fsencode(layout.store_path(path)), joining.server_count(group, servers)
+        pool = servers if isinstance(servers, Pool) else None
 
-        def choose(offers: list[tuple[bytes, int]]) -> tuple[bytes, int]:
+        def offer() -> _Opening:
+            store = os.fsencode(layout.store_path(path))
+            return store, joining.server_count(group, servers), pool is not None
+
+        def choose(offers: list[_Opening]) -> _Opening:
             if len(set(offers)) > 1:
                 raise UsageError(
                     "with comm=, every rank must open the same store with the same servers"
                 )
             return offers[0]
 
-        store, count = group.decide(offer, tuple[bytes, int], choose, tuple[bytes, int])
+        store, count, _ = group.decide(offer, _Opening, choose, _Opening)
         hosts = [group.size * server // count for server in range(count)]
-        pool = servers if isinstance(servers, Pool) else None
         reader = cls(Servers(group, hosts, pool), FileReader(os.fsdecode(store)))
         reader.refresh()
         return reader

@@ -18,9 +18,8 @@ from empress.comm.group import Group
 from empress.core.errors import RunExistsError, UsageError
 from empress.core.variable import check_name
 from empress.server import plan
-from empress.server.desk import DESK
 from empress.server.plan import Plan
-from empress.server.pool import Attach, Pool
+from empress.server.pool import ATTACHING, Attach, Pool
 from empress.storage import layout
 from empress.storage.log import Log
 from empress.storage.records import Fence, Job
@@ -37,6 +36,7 @@ class Settings(Struct, frozen=True):
     run: str
     resume: bool
     servers: int
+    dedicated: bool
     group_size: int
     ranks_per_file: int | None
     timeout: float | None
@@ -76,6 +76,7 @@ def settings(group: Group, store: Any, run: Any, servers: Any, **options: Any) -
         run=check_name(run, "run"),
         resume=bool(options["resume"]),
         servers=server_count(group, servers),
+        dedicated=isinstance(servers, Pool),
         group_size=_count("group_size", options["group_size"], 2, MAX_GROUP_SIZE),
         ranks_per_file=None if per_file is None else _count("ranks_per_file", per_file, 1, 2**31),
         timeout=None if timeout is None else float(timeout),
@@ -133,7 +134,7 @@ def join(
         state = _fence(made, chosen, params, application)
         for member in made.servers if pool else ():
             assert pool is not None
-            pool.group.post.send(made.addresses[member], DESK, Attach(made, state))
+            pool.group.post.send(made.addresses[member], ATTACHING, Attach(made, state))
         return Joined(made, state, min(free), max(each.generation for each in offers))
 
     joined = group.decide(offer, _Offer, choose, Joined)
@@ -147,6 +148,8 @@ def _disagreement(rank: int, first: Settings, other: Settings) -> UsageError:
     name = next(name for name, value in asdict(first).items() if getattr(other, name) != value)
     values = [getattr(each, name) for each in (first, other)]
     shown = [os.fsdecode(value) if isinstance(value, bytes) else value for value in values]
+    if name == "dedicated":
+        name, shown = "servers", ["a pool" if value else "not a pool" for value in values]
     return UsageError(
         f"create is collective, but {name} is {shown[0]!r} on rank 0 and {shown[1]!r} on rank "
         f"{rank}; for a run of its own on each rank, pass comm=MPI.COMM_SELF"

@@ -46,6 +46,9 @@ class Writer:
         self.rewinding: int | None = None
         self.is_closed = False
         self._group = group
+        self._carrier = carrier
+        self._is_parallel = carrier.size > 1
+        self._pool_number = carrier.pools_ended
         self._joined = joined
         self._file_writer = joined.plan.file_of[group.rank]
         self._shares_file = joined.plan.file_of.count(self._file_writer) > 1
@@ -56,6 +59,7 @@ class Writer:
             concurrent.futures.ThreadPoolExecutor(1) if joined.plan.background else None
         )
         self._reported: set[int] = set()
+        self._knows_the_end = False
 
     @classmethod
     def analyst(cls, log: Log, state: RunState) -> "Writer":
@@ -125,9 +129,11 @@ class Writer:
         if self.is_closed:
             return
         try:
-            if error is None or (isinstance(error, SystemExit) and not error.code):
+            if not world.is_failure(error) and not world.is_exiting(error):
                 self._close_together()
             else:
+                assert error is not None
+                self._abort_if_exiting(error)
                 concurrent.futures.wait([self._pending] if self._pending else [], _PARTING_S)
                 if not self.member.is_over and not (self._pending and self._pending.running()):
                     self._refuse(error, "left the run with", final=True)
@@ -142,7 +148,8 @@ class Writer:
     def _close_together(self) -> None:
         self._check_between_steps("close")
         self.wait()
-        if self.member.is_over:
+        # News that a rank has left reaches some ranks early. They must raise like the others.
+        if self.member.is_over and (self._knows_the_end or self.member.is_past_the_end):
             return
         if self.rewinding is not None and self._group.rank == 0:
             logger.warning(
@@ -181,15 +188,22 @@ class Writer:
     def _begin(self, intent: Callable[[], Intent]) -> Draft:
         self._check_between_steps("begin a step")
         self.wait()
+        if self._carrier is not self._group and self._carrier.pools_ended != self._pool_number:
+            raise UsageError(
+                f'the dedicated servers of run "{self.name}" have stopped; '
+                "write and close it inside the `with` block of dedicated_servers"
+            )
         if self.member.ended is not None and self.member.is_over:
-            outcome = self.member.ended[1]
+            outcome, self._knows_the_end = self.member.ended[1], True
             raise AbortedError(
                 f'run "{self.name}" can take no more commits from this job: {outcome.reason}',
                 outcome.culprits,
             )
+        if self._is_parallel:
+            world.carry_on()
         try:
             checked = intent()
-        except EmpressError as error:
+        except BaseException as error:
             self._refuse(error)  # the other ranks may have better arguments, and be waiting
             raise
         name = layout.data_name(self.member.tx, self._file_writer)
@@ -214,8 +228,7 @@ class Writer:
         if error is not None:
             draft.file.abandon()
             self._refuse(error)
-            if isinstance(error, SystemExit) and self._group.size > 1:
-                world.abort_at_exit()  # no excepthook sees it, and others may be waiting for us
+            self._abort_if_exiting(error)
             return
         # The last packs are written here, while the caller's shapes and definitions stand still.
         rows = self._guarded(
@@ -225,6 +238,10 @@ class Writer:
             self._pending = self._background.submit(self._commit, draft, rows)
         else:
             self._commit(draft, rows)
+
+    def _abort_if_exiting(self, error: BaseException) -> None:
+        if self._is_parallel:
+            world.abort_if_exiting(error)
 
     def _guarded(self, draft: Draft, work: Callable[[], Any]) -> Any:
         """Do part of this rank's preparation, and refuse if that or anything before it failed."""

@@ -17,6 +17,8 @@ from empress.core.errors import Failure
 
 T = TypeVar("T")
 
+_retired: list["Group"] = []  # kept alive, for MPI may still be using their messages' buffers
+
 
 class Group:
     """Every method is collective. With one rank, none of them touches MPI."""
@@ -28,6 +30,8 @@ class Group:
         self.post = Post(self.comm)
         self.exit_patience_s: float | None = None
         """Set once a rank has fallen silent: how long to wait for the others before exiting."""
+        self.pools_ended = 0
+        """How many times some of these ranks have stopped being dedicated servers."""
         self._guarded = False
 
     @classmethod
@@ -130,7 +134,9 @@ class Group:
         if "counters" in self.__dict__:
             self.counters.free()
         # Our duplicate is left alone if late messages could reach a communicator that reuses it.
-        if self.comm and not self.post.disturbed:
+        if self.post.disturbed:
+            _retired.append(self)
+        elif self.comm:
             self.comm.Free()
 
 

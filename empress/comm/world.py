@@ -33,6 +33,8 @@ def communicator(comm: Any) -> Any:
                 'load your site\'s MPI module, or install Empress with its "mpich" extra'
             ) from error
     if "mpi4py.MPI" not in sys.modules or not isinstance(comm, mpi().Intracomm) or not comm:
+        if "mpi4py.MPI" in sys.modules and mpi().COMM_WORLD.size > 1:
+            abort_on_uncaught_exception()  # there is no way to tell the ranks that are waiting
         raise UsageError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
     return comm
 
@@ -53,19 +55,56 @@ def abort_on_uncaught_exception() -> None:
     def hook(*error: Any) -> None:
         previous(*error)
         if not hasattr(sys, "ps1"):
-            abort_at_exit()
+            atexit.register(abort)
 
     sys.excepthook = hook
 
 
-@functools.cache
-def abort_at_exit() -> None:
-    atexit.register(abort)
+def is_failure(error: BaseException | None) -> bool:
+    """Whether a `with` block is being left by anything but its end or a clean `sys.exit`."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
-def abort() -> None:
+class _Exit:
+    """A `sys.exit` that left other ranks waiting. No excepthook sees it."""
+
+    error: SystemExit | None = None
+
+    def abort(self) -> None:
+        if self.error is not None and not mpi().Is_finalized():
+            code, rank = self.error.code, mpi().COMM_WORLD.rank
+            print(
+                f"empress: rank {rank} called sys.exit({'' if code is None else repr(code)}) "
+                "while others may be waiting for it; ending the job",
+                file=sys.stderr,
+            )
+            abort(code if isinstance(code, int) and 0 < code < 256 else 1)
+
+
+_exit = _Exit()
+
+
+def abort_if_exiting(error: BaseException | None) -> None:
+    """If `error` is a `sys.exit`, end the whole job along with this process."""
+    if isinstance(error, SystemExit):
+        _exit.error = error
+        atexit.unregister(_exit.abort)  # to run before any handler that waits for other ranks
+        atexit.register(_exit.abort)
+
+
+def is_exiting(error: BaseException | None) -> bool:
+    """Whether `abort_if_exiting` has taken this very error."""
+    return error is not None and error is _exit.error
+
+
+def carry_on() -> None:
+    """This rank is at work again, so any `sys.exit` was caught."""
+    _exit.error = None
+
+
+def abort(status: int = 1) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     if not mpi().Is_finalized():
         time.sleep(_LAST_WORDS_S)
-        mpi().COMM_WORLD.Abort(1)
+        mpi().COMM_WORLD.Abort(status)

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from empress.core.errors import Failure
+from empress.core.errors import DamagedError, Failure
 from empress.query.rows import Part
 from empress.query.scan import Scan, Scanner
 from empress.storage.batch import Batch
 from empress.storage.layout import RunFolder
-from empress.storage.log import Log
+from empress.storage.log import Listing, Log, Span
 from empress.storage.schema import Series, stored_columns
 from empress.storage.snapshot import Catalog, Share, Snapshot
 
@@ -48,6 +48,9 @@ class Ask(Struct, tag=True):
 
 
 class Answer(Struct, tag=True):
+    """Shares add up to the whole only among answers that saw the same compacted `spans`."""
+
+    spans: tuple[Span, ...]
     shipments: list[Shipment]
 
 
@@ -55,22 +58,31 @@ class Desk:
     """Any server can serve any published shard, so it needs no more than the request says."""
 
     def __init__(self) -> None:
-        self._snapshots: dict[bytes, Snapshot] = {}
+        self._snapshots: dict[bytes, tuple[object, Snapshot]] = {}
 
     def answer(self, ask: Ask) -> Answer | Failure:
-        try:
-            snapshot = self._snapshot(ask)
+        log = Log(RunFolder(os.fsdecode(ask.folder)))
+
+        def scan(listing: Listing) -> Answer:
+            snapshot = self._snapshot(ask, log, listing.spans)
             scanner = Scanner(snapshot, ask.share, Catalog(ready=map(Shipment.batch, ask.tags)))
-            return Answer(snapshot.steadily(lambda: list(map(Shipment.of, scanner.scan(ask.scan)))))
+            return Answer(listing.spans, list(map(Shipment.of, scanner.scan(ask.scan))))
+
+        try:
+            return log.steadily(scan)
         except Exception as error:
             return Failure.of(error)
 
-    def _snapshot(self, ask: Ask) -> Snapshot:
-        snapshot = self._snapshots.pop(ask.folder, None)
-        if snapshot is None or (snapshot.state.run, snapshot.state.head) != (ask.run, ask.head):
-            log = Log(RunFolder(os.fsdecode(ask.folder)))
+    def _snapshot(self, ask: Ask, log: Log, spans: tuple[Span, ...]) -> Snapshot:
+        version = ask.run, ask.head, spans
+        known, snapshot = self._snapshots.pop(ask.folder, (None, None))
+        if snapshot is None or known != version:
             snapshot = Snapshot(log, log.load(ask.head))
-        self._snapshots[ask.folder] = snapshot
+            if snapshot.state.run != ask.run:
+                raise DamagedError(
+                    f"{log.folder.path} was deleted and made anew; open the store again"
+                )
+        self._snapshots[ask.folder] = version, snapshot
         if len(self._snapshots) > _OPEN_RUNS:
             del self._snapshots[next(iter(self._snapshots))]
         return snapshot

@@ -29,6 +29,7 @@ Letter: TypeAlias = tuple[int, Message | Rows]
 LONG_WAIT_S = 10.0
 _MAX_REASON = 1500  # a short message leaves at once, without its sender's further help
 _PARTING_S = 0.05
+_HEARSAY_S = 2.0  # how long a server waits to learn why a data file has gone
 _EXIT_PATIENCE_S = 10.0
 
 
@@ -66,6 +67,11 @@ class Member:
     def is_over(self) -> bool:
         return self.ended is not None and self.serial >= self.ended[0]
 
+    @property
+    def is_past_the_end(self) -> bool:
+        """Whether this member took part in the transaction that ended the job's commits."""
+        return self.ended is not None and self.serial > self.ended[0]
+
     def commit(self, rows: Rows) -> Outcome:
         """Hand over this client's rows, vote yes, and wait for the outcome."""
         machine = self._begin()
@@ -81,7 +87,7 @@ class Member:
         except BaseException as error:
             # Interrupted after voting: too late to refuse, so the log must decide.
             reason = f"rank {self.index} was interrupted by {describe(error)}"
-            self._act(machine.decided(machine.outcome or self._settle(reason, ())))
+            self._act(machine.decided(machine.outcome or self._settle(reason)))
             self._conclude()
             raise
         return self._conclude()
@@ -179,7 +185,7 @@ class Member:
                 silence = (
                     f"{ranks_text(action.silent)} did not answer within {self.plan.timeout_s:g} s"
                 )
-                self._act(self._machine.decided(self._settle(silence, action.silent)))
+                self._act(self._machine.decided(self._settle(silence, action.silent, silent=True)))
 
     def _prepare(self, machine: Transaction, server: int) -> list[Action]:
         folder, rows, self._rows = self.log.folder, self._rows, {}
@@ -187,9 +193,22 @@ class Member:
             intake = Intake(rows)
             ballot = intake.prepare(folder, self.state, self.tx, server)
             ballot.files = intake.seal(folder, self.state, self.tx, self.plan.file_of)
+            vote = wire.encode(ballot)
         except Exception as error:
+            # A client that hears of an abort first removes its file. That is not the cause.
+            files = (self._data_path(rank) for rank, each in rows.items() if each.file_end)
+            if not all(map(os.path.exists, files)) and self._post.wait(self._has_heard, _HEARSAY_S):
+                return []
             return machine.decided(self._aborted(error))
-        return machine.vote((wire.encode(ballot),))
+        return machine.vote((vote,))
+
+    def _has_heard(self) -> bool:
+        """Whether an outcome awaits the next poll."""
+        self._collect()
+        return self.is_over or any(isinstance(m, Outcome) for _, m in self._letters[self.serial])
+
+    def _data_path(self, client: int) -> str:
+        return f"{self.log.folder.data}/{layout.data_name(self.tx, self.plan.file_of[client])}"
 
     def _aborted(self, error: Exception) -> Outcome:
         reason = describe(error)[:_MAX_REASON]
@@ -203,18 +222,18 @@ class Member:
             found = sorted((wire.decode(data, Ballot) for data in ballots), key=lambda b: b.server)
             return self._append(self._coordinator.record(self.tx, found))
         except OutcomeUnknownError as error:
-            return self._settle(describe(error), ())
+            return self._settle(describe(error))
         except Exception as error:
             return self._aborted(error)  # only the coordinator can commit, and it has not
 
-    def _settle(self, reason: str, silent: tuple[int, ...]) -> Outcome:
+    def _settle(
+        self, reason: str, culprits: tuple[int, ...] = (), *, silent: bool = False
+    ) -> Outcome:
         try:
-            return self._append(
-                Abort(tx=self.tx, reason=reason, culprits=silent, silent=bool(silent))
-            )
+            return self._append(Abort(tx=self.tx, reason=reason, culprits=culprits, silent=silent))
         except EmpressError as error:
             reason = f"{reason}, and the log cannot tell the outcome: {error}"
-            return Outcome("unknown", reason[:_MAX_REASON], silent, bool(silent), final=True)
+            return Outcome("unknown", reason[:_MAX_REASON], culprits, silent, final=True)
 
     def _append(self, record: Record) -> Outcome:
         """What the log says of the transaction, after trying to add `record`."""
@@ -265,16 +284,14 @@ class Member:
         """Free the space at once, for the disk may be full. Whatever is missed here, `gc` finds."""
         folder = self.log.folder
         if self.index < self.plan.clients:
-            disk.discard(
-                f"{folder.data}/{layout.data_name(self.tx, self.plan.file_of[self.index])}"
-            )
+            disk.discard(self._data_path(self.index))
         if self._server is not None:
             disk.discard(f"{folder.shards}/{layout.shard_name(self.tx, self._server)}")
         if self.index == 0:
             disk.discard(f"{folder.shards}/{layout.shard_name(self.tx, len(self.plan.servers))}")
             if layout.is_job(self.plan.job) and not outcome.silent and not self._is_fenced():
                 # For `empress log`. The outcome does not depend on it.
-                self._settle(outcome.reason, ())
+                self._settle(outcome.reason, outcome.culprits)
 
     def _compact(self) -> None:
         if self._compaction_is_due:

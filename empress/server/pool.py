@@ -1,9 +1,11 @@
 """Dedicated servers: ranks that do nothing but serve, for any number of runs."""
 
+import numbers
 from typing import Any, Self
 
 from msgspec import Struct
 
+from empress.comm import world
 from empress.comm.group import Group
 from empress.comm.world import communicator, mpi
 from empress.core.errors import UsageError
@@ -12,8 +14,11 @@ from empress.server.member import Member
 from empress.server.plan import Plan
 from empress.storage.state import RunState
 
+ATTACHING = "attaching"
+"""The channel on which servers hear of new jobs."""
 
-class Attach(Struct, tag=True):
+
+class Attach(Struct):
     """Take part in this job's transactions."""
 
     plan: Plan
@@ -35,8 +40,8 @@ class Pool:
 
     def __enter__(self) -> Self:
         self.group = Group.of(self._whole)
-        self.group.decide(lambda: self._checked_count(), int, _same_count, int)
-        self.servers = list(range(self.group.size - self._count, self.group.size))
+        count = self.group.decide(self._checked_count, int, _same_count, int)
+        self.servers = list(range(self.group.size - count, self.group.size))
         serves = self.group.rank in self.servers
         self.comm = self._whole.Split(mpi().UNDEFINED if serves else 0, self.group.rank) or None
         self._ending = self._whole.Dup()
@@ -45,21 +50,22 @@ class Pool:
         return self
 
     def _checked_count(self) -> int:
-        if not isinstance(self._count, int) or not 0 < self._count < self.group.size:
+        if not isinstance(self._count, numbers.Integral) or not 0 < self._count < self.group.size:
             raise UsageError(
                 f"cannot set {self._count!r} of {self.group.size} ranks aside as servers: "
                 "there must be at least one server, and at least one rank to compute"
             )
-        return self._count
+        return int(self._count)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.is_open = False
-        if error is not None and self.comm is None:
-            return
+        self.group.pools_ended += 1
         everyone_is_done = self._ending.Ibarrier()
-        if self.comm is None:
+        if world.is_failure(error) or world.is_exiting(error):
+            world.abort_if_exiting(error)
+        elif self.comm is None:
             self._serve(everyone_is_done)
-        elif error is None:
+        else:
             self.group.post.wait(everyone_is_done.Test, self.group.exit_patience_s)
         if not everyone_is_done:  # a request is false once it has completed
             self._ending.Free()
@@ -69,11 +75,10 @@ class Pool:
         members: list[Member] = []
 
         def work() -> bool:
-            for sender, request in post.collect(DESK, Attach | Ask):
-                if isinstance(request, Attach):
-                    members.append(Member(self.group, request.plan, request.state))
-                else:
-                    post.send(sender, ANSWERS, desk.answer(request))
+            for _, job in post.collect(ATTACHING, Attach):
+                members.append(Member(self.group, job.plan, job.state))
+            for sender, ask in post.collect(DESK, Ask):
+                post.send(sender, ANSWERS, desk.answer(ask))
             for member in [member for member in members if member.serve()]:
                 member.leave()
                 members.remove(member)
