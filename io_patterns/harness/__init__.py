@@ -1,0 +1,1 @@
+"""How sides are timed, checked and compared."""

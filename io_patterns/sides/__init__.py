@@ -1,0 +1,1 @@
+"""Empress and its peers, each through its fastest interface."""

@@ -1,0 +1,110 @@
+"""ADIOS2's BP5 engine, through `adios2.bindings`: its `Stream` class is up to 3× slower."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from io_patterns.harness.checks import Row
+from io_patterns.harness.files import files_in, sync
+from io_patterns.sides.format import Format, Job, Read, WriteStep, stored_by
+from io_patterns.workload.fields import Block
+from io_patterns.workload.grid import Array, Box, corners, shape_of
+
+try:
+    from adios2 import bindings
+except ImportError:
+    bindings = None
+
+NAME = "ADIOS2"
+IS_PRESENT = bindings is not None
+VERSION = bindings.__version__ if IS_PRESENT else "absent"
+IS_PARALLEL = IS_PRESENT and bool(bindings.is_built_with_mpi)
+
+_SETTINGS = {
+    "StatsLevel": "1",  # each block's minimum and maximum, which Query needs
+    "MinDeferredSize": str(2**16),  # larger blocks are written from our memory, with no copy
+}
+_DTYPES = {"float": "float32", "double": "float64"}
+_QUERY = """<?xml version="1.0"?>
+<adios-query><io name="io"><var name="{var}">
+  <op value="AND"><range compare="GT" value="{bound!r}"/></op>
+</var></io></adios-query>"""
+
+
+@contextlib.contextmanager
+def _opened(path: Path, mode: str, comm: MPI.Intracomm = MPI.COMM_SELF) -> Iterator[Any]:
+    adios = bindings.ADIOS(comm) if IS_PARALLEL else bindings.ADIOS()
+    io = adios.DeclareIO("io")
+    io.SetEngine("BP5")
+    io.SetParameters(_SETTINGS)
+    engine = io.Open(str(path), getattr(bindings.Mode, mode))
+    yield io, engine
+    engine.Close()
+
+
+@contextlib.contextmanager
+def writer(job: Job) -> Iterator[WriteStep]:
+    like, shape = np.empty(1, job.workload.dtype), job.workload.grid.shape
+
+    def write(step: int, blocks: Sequence[Block]) -> None:
+        engine.BeginStep()
+        for var, _, start, values, _ in blocks:
+            variable = variables[var]
+            variable.SetSelection((start, values.shape))
+            engine.Put(variable, values)
+        engine.EndStep()
+        job.comm.Barrier()  # an aggregator may still be writing this rank's blocks
+        sync(*files_in(job.path))
+
+    with _opened(job.path, "Write", job.comm) as (io, engine):
+        variables = {
+            var: io.DefineVariable(var, like, shape, (0, 0, 0), shape)
+            for var in job.workload.variables
+        }
+        yield write
+
+
+@contextlib.contextmanager
+def reader(path: Path) -> Iterator[Read]:
+    def read(step: int, variables: Sequence[str], box: Box) -> list[Array]:
+        start, shape, found = corners(box)[0], shape_of(box), []
+        for variable in map(io.InquireVariable, variables):
+            variable.SetStepSelection((step, 1))
+            variable.SetSelection((start, shape))
+            found.append(np.empty(shape, _DTYPES[variable.Type()]))
+            engine.Get(variable, found[-1])
+        engine.PerformGets()
+        return found
+
+    with _opened(path, "ReadRandomAccess") as (io, engine):
+        yield read
+
+
+FORMAT = Format(NAME, writer, stored_by(reader), IS_PARALLEL)
+
+
+def save_query(path: Path, var: str, bound: float) -> None:
+    path.write_text(_QUERY.format(var=var, bound=bound))
+
+
+def chunks_above(path: Path, query: Path) -> list[Any]:
+    """Open, and find at each step the start and size of the blocks that may match."""
+    found = []
+    with _opened(path, "Read") as (_, engine):
+        while engine.BeginStep() == bindings.StepStatus.OK:
+            found.append(bindings.Query(str(query), engine).GetResult())
+            engine.EndStep()
+    return found
+
+
+def as_rows(found: list[Any]) -> list[Row]:
+    """The answer of `chunks_above`, as step, start and stop."""
+    return [
+        (step, *start, *map(int.__add__, start, size))
+        for step, boxes in enumerate(found)
+        for start, size in boxes
+    ]
