@@ -11,7 +11,7 @@ from msgspec import Struct
 from empress.client import joining
 from empress.comm.group import Group
 from empress.core import predicate, wire
-from empress.core.errors import Failure, UsageError
+from empress.core.errors import EmpressError, Failure, UsageError
 from empress.core.table import Table
 from empress.query import cover, engine
 from empress.query.cover import Cover, Wanted
@@ -84,12 +84,15 @@ class Servers:
                 return sorted(shipments, key=lambda shipment: shipment.series)
 
     def _answers(self, asks: dict[int, Ask]) -> list[Answer]:
+        desk = self._pool.group.pool_channel(DESK) if self._pool else DESK
         for address in asks.keys() - {self._post.rank}:
-            self._post.send(address, DESK, asks[address])
+            self._post.send(address, desk, asks[address])
         answers = {me: self._desk.answer(asks[me]) for me in asks.keys() & {self._post.rank}}
 
         def all_answered() -> bool:
             answers.update(self._post.collect(ANSWERS, Answer | Failure))
+            for address, reason in self._pool.group.deserters().items() if self._pool else ():
+                answers[address] = Failure.of(EmpressError(reason))
             return len(answers) == len(asks)
 
         self._post.wait(all_answered)

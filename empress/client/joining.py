@@ -134,7 +134,8 @@ def join(
         state = _fence(made, chosen, params, application)
         for member in made.servers if pool else ():
             assert pool is not None
-            pool.group.post.send(made.addresses[member], ATTACHING, Attach(made, state))
+            channel = pool.group.pool_channel(ATTACHING)
+            pool.group.post.send(made.addresses[member], channel, Attach(made, state))
         return Joined(made, state, min(free), max(each.generation for each in offers))
 
     joined = group.decide(offer, _Offer, choose, Joined)

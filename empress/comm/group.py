@@ -21,7 +21,7 @@ _retired: list["Group"] = []  # kept alive, for MPI may still be using their mes
 
 
 class Group:
-    """Every method is collective. With one rank, none of them touches MPI."""
+    """Methods are collective, but for those about pools. With one rank, none touches MPI."""
 
     def __init__(self, comm: Any = None) -> None:
         self.comm = comm.Dup() if comm and comm.size > 1 else None
@@ -32,6 +32,7 @@ class Group:
         """Set once a rank has fallen silent: how long to wait for the others before exiting."""
         self.pools_ended = 0
         """How many times some of these ranks have stopped being dedicated servers."""
+        self._deserters: dict[int, str] = {}
         self._guarded = False
 
     @classmethod
@@ -106,6 +107,25 @@ class Group:
         if failure is not None:
             raise mine or failure.error()
         return chosen
+
+    def desert(self, reason: str) -> None:
+        """Tell every rank that this one was to be a dedicated server, and will not serve."""
+        self.post.disturbed = True
+        for rank in range(self.size):
+            self.post.send(rank, self.pool_channel("deserters"), reason)
+
+    def deserters(self) -> dict[int, str]:
+        """The servers of the open pool that are known to have deserted it, and why."""
+        self._deserters.update(self.post.collect(self.pool_channel("deserters"), str))
+        return self._deserters
+
+    def pool_channel(self, purpose: str) -> str:
+        """A channel that no message from an earlier pool can reach."""
+        return f"{purpose} {self.pools_ended}"
+
+    def end_pool(self) -> None:
+        self.pools_ended += 1
+        self._deserters = {}
 
     def guard_exit(self) -> None:
         """MPI_Finalize waits for ever for a dead rank. Find out first, and abort instead."""

@@ -27,7 +27,7 @@ Letter: TypeAlias = tuple[int, Message | Rows]
 """A message, after the serial number of its transaction."""
 
 LONG_WAIT_S = 10.0
-_MAX_REASON = 1500  # a short message leaves at once, without its sender's further help
+MAX_REASON = 1500  # a short message leaves at once, without its sender's further help
 _PARTING_S = 0.05
 _HEARSAY_S = 2.0  # how long a server waits to learn why a data file has gone
 _EXIT_PATIENCE_S = 10.0
@@ -95,7 +95,7 @@ class Member:
     def refuse(self, reason: str, *, final: bool = False) -> Outcome:
         """Vote no, and wait for nobody. With `final`, this rank takes no further part."""
         final = final or self.plan.background
-        outcome = Outcome("aborted", reason[:_MAX_REASON], (self.index,), final=final)
+        outcome = Outcome("aborted", reason[:MAX_REASON], (self.index,), final=final)
         self._act(self._begin().refuse(outcome.reason, final=final))
         if final:
             self._end(self.serial, outcome)
@@ -133,6 +133,10 @@ class Member:
                 self._end(serial, message)
             if serial >= self.serial:
                 self._letters[serial].append((self._members[address], message))
+        if len(self.plan.addresses) > self.plan.clients:
+            for address, reason in self._group.deserters().items():
+                if address in self._members:  # it has never voted, so nothing can have committed
+                    self._end(self.serial, Outcome("aborted", reason, final=True))
 
     def _end(self, serial: int, outcome: Outcome) -> None:
         """Pass on that a rank has left, even if another's refusal has already ended that step."""
@@ -211,7 +215,7 @@ class Member:
         return f"{self.log.folder.data}/{layout.data_name(self.tx, self.plan.file_of[client])}"
 
     def _aborted(self, error: Exception) -> Outcome:
-        reason = describe(error)[:_MAX_REASON]
+        reason = describe(error)[:MAX_REASON]
         return Outcome("aborted", reason, final=self.plan.background or self._is_fenced())
 
     def _is_fenced(self) -> bool:
@@ -233,7 +237,7 @@ class Member:
             return self._append(Abort(tx=self.tx, reason=reason, culprits=culprits, silent=silent))
         except EmpressError as error:
             reason = f"{reason}, and the log cannot tell the outcome: {error}"
-            return Outcome("unknown", reason[:_MAX_REASON], culprits, silent, final=True)
+            return Outcome("unknown", reason[:MAX_REASON], culprits, silent, final=True)
 
     def _append(self, record: Record) -> Outcome:
         """What the log says of the transaction, after trying to add `record`."""

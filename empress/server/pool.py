@@ -8,9 +8,9 @@ from msgspec import Struct
 from empress.comm import world
 from empress.comm.group import Group
 from empress.comm.world import communicator, mpi
-from empress.core.errors import UsageError
+from empress.core.errors import UsageError, describe
 from empress.server.desk import ANSWERS, DESK, Ask, Desk
-from empress.server.member import Member
+from empress.server.member import MAX_REASON, Member
 from empress.server.plan import Plan
 from empress.storage.state import RunState
 
@@ -59,14 +59,21 @@ class Pool:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.is_open = False
-        self.group.pools_ended += 1
         everyone_is_done = self._ending.Ibarrier()
-        if world.is_failure(error) or world.is_exiting(error):
-            world.abort_if_exiting(error)
-        elif self.comm is None:
-            self._serve(everyone_is_done)
-        else:
-            self.group.post.wait(everyone_is_done.Test, self.group.exit_patience_s)
+        try:
+            if error is not None and (world.is_failure(error) or world.is_exiting(error)):
+                world.abort_if_exiting(error)
+                if self.comm is None:
+                    cause = describe(error)[:MAX_REASON]
+                    self.group.desert(
+                        f"the dedicated server on rank {self.group.rank} raised {cause}"
+                    )
+            elif self.comm is None:
+                self._serve(everyone_is_done)
+            else:
+                self.group.post.wait(everyone_is_done.Test, self.group.exit_patience_s)
+        finally:
+            self.group.end_pool()
         if not everyone_is_done:  # a request is false once it has completed
             self._ending.Free()
 
@@ -75,9 +82,9 @@ class Pool:
         members: list[Member] = []
 
         def work() -> bool:
-            for _, job in post.collect(ATTACHING, Attach):
+            for _, job in post.collect(self.group.pool_channel(ATTACHING), Attach):
                 members.append(Member(self.group, job.plan, job.state))
-            for sender, ask in post.collect(DESK, Ask):
+            for sender, ask in post.collect(self.group.pool_channel(DESK), Ask):
                 post.send(sender, ANSWERS, desk.answer(ask))
             for member in [member for member in members if member.serve()]:
                 member.leave()

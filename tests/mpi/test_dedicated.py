@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,22 @@ def test_servers_stop_when_the_others_leave_with_an_error(comm, path):
     except (KeyError, empress.AbortedError):
         assert comm.rank < 3
     check_steps(path, [])
+
+
+def test_a_server_that_raises_before_serving_holds_up_nobody(comm, path):
+    empress.create(path, "earlier").close()
+    told = pytest.raises(empress.EmpressError, match="server on rank 4 raised KeyError")
+    with contextlib.suppress(KeyError), empress.dedicated_servers(comm, 2) as pool:
+        if comm.rank == 4:
+            raise KeyError
+        if pool.comm is not None:
+            with told:
+                empress.open(path, servers=pool)["earlier"].chunks()
+            with told, empress.create(path, servers=pool) as run:
+                write_steps(run, pool.comm, [0])
+    with empress.dedicated_servers(comm, 2) as pool:
+        if pool.comm is not None:
+            with empress.create(path, servers=pool, resume=True) as run:
+                write_steps(run, pool.comm, [1])
+                assert len(run.chunks()) == 3
+    check_steps(path, [1])
