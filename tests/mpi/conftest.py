@@ -29,6 +29,18 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.timeout(60, method="thread"))  # no signal gets into MPI
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """pytest-mpi would skip all that is in a folder named mpi. Let it run, or fail."""
+    for item in items:
+        if item.path.parent == Path(__file__).parent:
+            item.own_markers[:] = [
+                mark
+                for mark in item.own_markers
+                if "--with-mpi" not in mark.kwargs.get("reason", "")
+            ]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """The other ranks would wait for ever for one that has failed, so end them all."""

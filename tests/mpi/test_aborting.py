@@ -172,3 +172,28 @@ def test_a_background_failure_surfaces_later_and_ends_the_jobs_commits(comm, pat
         with pytest.raises(empress.AbortedError, match="no more commits"):
             write_steps(run, comm, [2])
     check_steps(path, [0])
+
+
+def test_a_server_whose_file_is_removed_reports_the_true_cause(comm, path, monkeypatch):
+    """Rank 0 raises, and rank 3 removes the file that its server, rank 2, is about to seal."""
+    original = Intake.seal
+
+    def seal_late(*arguments):
+        monkeypatch.undo()
+        comm.send(None, dest=0)
+        comm.recv(source=3)
+        return original(*arguments)
+
+    if comm.rank == 2:
+        monkeypatch.setattr(Intake, "seal", seal_late)
+    with empress.create(path, servers=2) as run:
+        expected = pytest.raises((KeyError, empress.AbortedError), match="mesh")
+        with expected, run.step(0):
+            write_share(comm)
+            if comm.rank == 0:
+                comm.recv(source=2)
+                raise KeyError("mesh")
+        if comm.rank == 3:
+            comm.send(None, dest=2)
+    assert not files(path, "data")
+    assert not files(path, "shards")

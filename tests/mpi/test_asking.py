@@ -85,15 +85,15 @@ def test_only_servers_open_shards(comm, path, monkeypatch):
 
 
 def test_a_reader_keeps_its_snapshot_through_compaction(comm, path):
-    with empress.create(path, servers=2) as writer:
-        write_steps(writer, comm, range(7))
+    with empress.create(path) as writer:
+        write_steps(writer, comm, range(4))
         alone = empress.open(path)["run"]
-        run = empress.open(path, comm=comm, servers=3)["run"]
-        for n in range(7, 40):
-            # Few steps at first, so that the servers differ in what they have opened.
-            steps = [0] if n < 20 else None
-            check_same_rows(run.chunks(steps=steps), alone.chunks(steps=steps))
-            write_steps(writer, comm, [n])
+        run = empress.open(path, comm=comm, servers=2)["run"]
+        check_same_rows(run.chunks(steps=[0, 1]), alone.chunks(steps=[0, 1]))
+        write_steps(writer, comm, range(4, 40))
+        # The first server has its share of this in memory. The second finds its files gone.
+        check_same_rows(run.chunks(steps=[0, 1, 2]), alone.chunks(steps=[0, 1, 2]))
+        check_same_rows(run.chunks(), alone.chunks())
         assert len(run.refresh().chunks()) == 40 * comm.size
 
 
