@@ -117,8 +117,19 @@ class Run:
         """The names of the tags that are present, with their types and counts."""
         return self._ask("tag_types", False, var=var, box=box, steps=steps)
 
-    def query(self, text: str, *, params: Params = None, deal: bool = False, **filters: Any) -> Any:
+    def query(
+        self,
+        text: str,
+        params: Params = None,
+        *,
+        var: str | None = None,
+        name: str | None = None,
+        box: Any = None,
+        steps: Any = None,
+        deal: bool = False,
+    ) -> Any:
         """As `store.query`, on this run."""
+        filters = {"name": name, "var": var, "box": box, "steps": steps}
         return self._reader.ask(lambda: request.parse(text, self.name, params, **filters), deal)
 
     def _ask(self, subject: str, deal: bool, *arguments: Any, **filters: Any) -> Any:

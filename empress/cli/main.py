@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -24,8 +25,18 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def _joined(argv: Sequence[str]) -> list[str]:
+    """`--box -8:0` as `--box=-8:0`, or argparse would take the value for an option."""
+    joined: list[str] = []
+    for word in argv:
+        if joined and joined[-1] in ("--box", "--steps") and re.match(r"-\d", word):
+            word = f"{joined.pop()}={word}"
+        joined.append(word)
+    return joined
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = parser().parse_args(_joined(sys.argv[1:] if argv is None else argv))
     try:
         status = arguments.handler(arguments)
         sys.stdout.flush()

@@ -31,7 +31,9 @@ def command(commands: Any, name: str, handler: Handler) -> argparse.ArgumentPars
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=FORMATS, default="table", help="(default: table)")
+    parser.add_argument(
+        "--format", choices=FORMATS, default="table", help="how to print the rows (default: table)"
+    )
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -45,10 +45,11 @@ def tag_afterwards(
         return
     if var is not None or step is not None or box is not None:
         raise UsageError(f'tag "{name}" takes on=, or step=, var= and box=, but not both')
-    if not isinstance(on, Chunk | Chunks):
-        raise UsageError(f"on= takes a chunk or the result of run.chunks, not {on!r}")
+    hits = on if isinstance(on, Chunks | list | tuple) else [on]
     groups: dict[tuple[str, int], list[Chunk]] = {}
-    for chunk in [on] if isinstance(on, Chunk) else on:
+    for chunk in hits:
+        if not isinstance(chunk, Chunk):
+            raise UsageError(f"on= takes chunks that run.chunks returned, not {chunk!r}")
         if chunk.run != snapshot.name or not snapshot.state.is_live(chunk.commit):
             raise UsageError(
                 f'step {chunk.step} of "{chunk.run}" is not a live step of run "{snapshot.name}"'

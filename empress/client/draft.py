@@ -98,7 +98,7 @@ class Draft:
             return self._write_nothing(var, values, start, shape or definition.shape)
         with self._lock:
             blocks, known = self.variables.get(var), self._state.variables.get(var)
-            fixed = (blocks and blocks.dtype) or (known and known.dtype) or definition.dtype
+            fixed = blocks.dtype if blocks else self._committed_dtype(var) or definition.dtype
             dtype = stored_dtype(values.dtype if fixed is None else fixed, var)
             values = placing.converted(
                 var,
@@ -126,6 +126,10 @@ class Draft:
         self._add_packed(blocks, box, np.ascontiguousarray(values, dtype).tobytes())
         return Written(self.tagger, var, box)
 
+    def _committed_dtype(self, var: str) -> str | None:
+        known = self._state.variables.get(var)
+        return None if known is None or known.provisional else known.dtype
+
     @staticmethod
     def _shape(blocks: Blocks | None, given: Index | None, definition: Definition) -> Index | None:
         if blocks is None or blocks.shape is None:
@@ -140,7 +144,8 @@ class Draft:
         """A block without cells says only that the variable is in this step, and of what shape."""
         shape = values.shape if shape is None and start is None else shape
         ndim = values.ndim if shape is None else len(shape)
-        self._empty[var] = Variable(values.dtype.name, ndim, shape)
+        provisional = self._committed_dtype(var) is None
+        self._empty[var] = Variable(values.dtype.name, ndim, shape, provisional)
         return Written(self.tagger, var, None)
 
     def rows(self, rank: int, writer: int, definitions: dict[str, Definition]) -> Rows:

@@ -21,15 +21,14 @@ def as_shape(shape: Any, var: str) -> Index:
 
 def as_block(var: str, block: Any) -> tuple[Array, Array | None]:
     """The values as a plain array, and their mask if any cell is masked."""
-    mask = None
-    if isinstance(block, np.ndarray) and type(block) is not np.ndarray and np.ma.is_masked(block):
-        mask = np.ma.getmaskarray(block)
     try:
         values = np.asarray(block)
     except (TypeError, ValueError) as error:
         raise UsageError(f'the block of "{var}" is not an array: {error}') from None
     stored_dtype(values.dtype, var)
-    return values, mask
+    if isinstance(block, np.ndarray) and type(block) is not np.ndarray and np.ma.is_masked(block):
+        return values, np.ma.getmaskarray(block)
+    return values, None
 
 
 def converted(
@@ -49,8 +48,9 @@ def converted(
             result = values.astype(dtype)
             back = (result if values.dtype.kind == "c" else result.real).astype(values.dtype)
         same_sign = values.dtype.kind == "c" or np.array_equal(values < 0, result.real < 0)
-        rounds_as_numpy_would = untyped and values.dtype.kind in "fc" and dtype.kind in "fc"
-        if rounds_as_numpy_would or (same_sign and np.array_equal(back, values, equal_nan=True)):
+        may_round = untyped and values.dtype.kind in "fc" and dtype.kind in "fc"
+        only_rounded = may_round and np.array_equal(np.isinf(values), np.isinf(result))
+        if only_rounded or (same_sign and np.array_equal(back, values, equal_nan=True)):
             return result
     raise UsageError(
         f'"{var}" has the dtype {dtype}, and this block has {values.dtype.name}; '
@@ -78,6 +78,8 @@ def placed(var: str, size: Index, start: Any, shape: Index | None) -> tuple[Inde
             f'the start {corner} of a block of "{var}" has {len(corner)} axes, '
             f"but the block, of shape {size}, has {len(size)}"
         )
+    if len(size) > MAX_AXES:
+        raise UsageError(f'"{var}" can have at most {MAX_AXES} axes, not {len(size)}')
     stop = tuple(map(int.__add__, corner, size))
     limits = (HIGHEST,) * len(size) if shape is None else shape
     if (shape is not None and min(corner, default=0) < 0) or any(map(int.__gt__, stop, limits)):

@@ -119,6 +119,8 @@ class Tagger:
             raise UsageError(
                 f'tag "{name}" has starts of shape {start.shape}, and stops of {stop.shape}'
             )
+        if hasattr(values, "__array__"):  # such as a column of pandas or Arrow
+            values = np.asanyarray(values)
         if (
             not isinstance(values, list | tuple | range | np.ndarray)
             or getattr(values, "ndim", 1) == 0

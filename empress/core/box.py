@@ -114,6 +114,10 @@ class Region(msgspec.Struct, frozen=True):
             raise UsageError(f'cannot read the box "{text}"; write it like 0:64,:,32') from None
         return cls.of(items)
 
+    @property
+    def is_negative(self) -> bool:
+        return any((axis.start or 0) < 0 or (axis.stop or 0) < 0 for axis in self.axes)
+
     def fits(self, ndim: int) -> bool:
         return len(self.axes) == ndim if self.exact else len(self.axes) <= ndim
 
@@ -121,10 +125,15 @@ class Region(msgspec.Struct, frozen=True):
         """One entry for each axis of the variable."""
         if not self.fits(ndim):
             raise UsageError(f'the box {self} has {len(self.axes)} axes, but "{var}" has {ndim}')
-        if shaped and any((axis.start or 0) < 0 or (axis.stop or 0) < 0 for axis in self.axes):
+        if shaped and self.is_negative:
             raise UsageError(
                 f'the box {self} has a negative index, which lies outside "{var}": '
                 "indices never count from the end"
+            )
+        if any(a.start is not None and a.stop is not None and a.start > a.stop for a in self.axes):
+            raise UsageError(
+                f'a slice of the box {self} starts beyond its stop: "{var}" has no shape, '
+                "so a negative index is a coordinate, and never counts from the end"
             )
         split = len(self.axes) if self.ellipsis is None else self.ellipsis
         return self.axes[:split] + (_WHOLE_AXIS,) * (ndim - len(self.axes)) + self.axes[split:]
@@ -169,6 +178,8 @@ def _axis(item: Any) -> Axis:
 
 def _coordinate(value: Any) -> int:
     try:
+        if isinstance(value, bool):  # to NumPy it is a mask, not 0 or 1
+            raise TypeError
         index = operator.index(value)
     except TypeError:
         raise UsageError(

@@ -15,7 +15,7 @@ from empress.core.predicate import And, Check, Field, Node, Not, Or, Test
 from empress.core.wire import WideInteger
 
 MAX_LENGTH = 100_000
-MAX_NESTING = 32
+MAX_NESTING = 64
 
 SUBJECTS = ("chunks", "tags", "steps", "runs", "variables", "tag_types")
 
@@ -55,6 +55,20 @@ class _Token(NamedTuple):
     position: int
 
 
+class _Stream(list[_Token]):
+    """Tokens, and the outcome of reading a condition after each opening parenthesis.
+
+    Those are read innermost first. By recursion, each level would take fifty of Python's frames.
+    """
+
+    def __init__(self, tokens: list[_Token]) -> None:
+        super().__init__(tokens)
+        self.groups: dict[int, Any] = {}
+        for index in reversed(range(len(tokens))):
+            if tokens[index].text == "(":
+                self.groups[index + 1] = _GRAMMAR["condition"](self, index + 1)
+
+
 class _Parameter(NamedTuple):
     name: str
 
@@ -65,12 +79,13 @@ class _Misplaced(Exception):
 
 def parse_condition(text: str, params: Mapping[str, Any] | None = None) -> Node:
     node = _parse("condition", _checked(text))
-    return _bind(node, params or {}) if "$" in text else node
+    return _bind(node, {} if params is None else params) if "$" in text else node
 
 
 def parse_statement(text: str, params: Mapping[str, Any] | None = None) -> Statement:
     statement: Statement = _parse("statement", _checked(text))
-    return statement._replace(where=statement.where and _bind(statement.where, params or {}))
+    where = statement.where and _bind(statement.where, {} if params is None else params)
+    return statement._replace(where=where)
 
 
 def parse_order(text: str) -> tuple[SortKey, ...]:
@@ -98,7 +113,7 @@ def _checked(text: Any) -> str:
 def _parse(rule: str, text: str) -> Any:
     tokens = _tokens(text)
     try:
-        return (_GRAMMAR[rule] << parsy.eof.desc("the end")).parse(tokens)
+        return (_GRAMMAR[rule] << parsy.eof.desc("the end")).parse(_Stream(tokens))
     except parsy.ParseError as error:
         found = tokens[error.index] if error.index < len(tokens) else None
         raise QueryError(
@@ -163,6 +178,8 @@ def _number(token: _Token) -> int | float:
 
 def _constant(value: Any) -> Any:
     """A literal or a parameter's value, in a form that can be compared and sent."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]  # as `run.read` returns one cell
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         return value  # a NumPy scalar keeps its type, as it would in a NumPy comparison
     if isinstance(value, bool):
@@ -183,9 +200,14 @@ def _bind(node: Node, params: Mapping[str, Any]) -> Node:
         if not isinstance(value, _Parameter):
             return tuple(map(bound, value)) if isinstance(value, tuple) else value
         if value.name not in params:
-            raise QueryError(f'${value.name} has no value; pass params={{"{value.name}": ...}}')
+            raise QueryError(
+                f'${value.name} has no value; pass params={{"{value.name}": ...}}, '
+                f"or on the command line --param {value.name}=..."
+            )
         return _constant(params[value.name])
 
+    if not isinstance(params, Mapping):
+        raise QueryError(f'params maps names to values, as in {{"x": 900}}; it is not {params!r}')
     if isinstance(node, Test):
         return Test(node.field, tuple(Check(c.op, bound(c.value), c.other) for c in node.checks))
     if isinstance(node, Not):
@@ -257,9 +279,9 @@ def _grammar() -> dict[str, Any]:
             | parsy.success(Test(subject, (Check("true"),)))
         )
 
-    condition = parsy.forward_declaration()
+    group = parsy.Parser(lambda stream, index: stream.groups[index])
     term = (
-        word("(") >> condition << word(")")
+        word("(") >> group << word(")")
         | call("has", name).map(lambda f: Test(f, (Check("has"),)))
         | call("isnan", field).map(lambda f: Test(f, (Check("isnan"),)))
         | field.bind(about)
@@ -267,7 +289,7 @@ def _grammar() -> dict[str, Any]:
     )
     negation = parsy.seq(word("not").many(), term).combine(_negated)
     conjunction = negation.sep_by(word("and"), min=1).map(_joined(And))
-    condition.become(conjunction.sep_by(word("or"), min=1).map(_joined(Or)))
+    condition = conjunction.sep_by(word("or"), min=1).map(_joined(Or))
 
     direction = (word("asc") | word("desc")).optional().map(lambda found: found == "desc")
     order = parsy.seq(name.map(str), direction).combine(SortKey).sep_by(word(","), min=1).map(tuple)

@@ -47,6 +47,12 @@ class Test(Struct, frozen=True, tag=True):
     field: Field
     checks: tuple[Check, ...]
 
+    @property
+    def columns(self) -> set[str]:
+        """The columns on either side."""
+        fields = (self.field, *(check.other for check in self.checks))
+        return {field.name for field in fields if field and field.space == "column"}
+
 
 class Not(Struct, frozen=True, tag=True):
     operand: "Node"
@@ -168,6 +174,8 @@ def _check(values: Array, op: str, operand: Any, exact: bool) -> Any:
     if op == "in":
         hits = (_check(values, "==", item, exact) for item in operand)
         return functools.reduce(operator.or_, hits, np.zeros(values.shape, bool))
+    if isinstance(operand, np.ndarray) and object in (values.dtype, operand.dtype):
+        return _check_columns(values, op, operand, exact)
     if values.dtype == object:
         return _check_objects(values, op, operand)
     if op == "true":
@@ -183,9 +191,32 @@ def _check(values: Array, op: str, operand: Any, exact: bool) -> Any:
     return COMPARISONS[op](values, operand)
 
 
+def _check_columns(values: Array, op: str, others: Array, exact: bool) -> Any:
+    """Two columns, at least one of Python objects. A column of one stands for all rows."""
+    if others.size == 1:
+        return _check(values, op, others.item(), exact)
+    pairs = zip(*(column.tolist() for column in np.broadcast_arrays(values, others)), strict=True)
+    return np.array([_comparison(op, other)(value) for value, other in pairs], bool)
+
+
+def _comparison(op: str, operand: Any) -> Callable[[Any], bool]:
+    compare = COMPARISONS[op]
+    kind = (int, float) if isinstance(operand, int | float) else type(operand)
+
+    def holds(value: Any) -> bool:
+        try:
+            return isinstance(value, kind) and compare(value, operand)
+        except TypeError:  # None with None, or sequences of different things
+            return False
+
+    return holds
+
+
 def _compare_large(values: Array, op: str, operand: int | float, exact: bool) -> Any:
     if isinstance(operand, WideInteger):
         operand = int(operand)  # NumPy gives only a plain int its rules for Python scalars
+    if isinstance(operand, int) and operand.bit_length() >= 1024:  # beyond any float
+        operand = np.inf if operand > 0 else -np.inf
     mixed = isinstance(operand, int) == (values.dtype.kind == "f")
     if exact and mixed and EXACT_IN_FLOAT <= abs(operand) < np.inf:
         return _check_objects(np.asarray(values).astype(object), op, operand)
@@ -208,9 +239,7 @@ def _check_objects(values: Array, op: str, operand: Any) -> Array:
         match = _pattern(op, operand).match
         holds = lambda value: isinstance(value, str) and match(value) is not None  # noqa: E731
     else:
-        compare = COMPARISONS[op]
-        kind = (int, float) if isinstance(operand, int | float) else type(operand)
-        holds = lambda value: isinstance(value, kind) and compare(value, operand)  # noqa: E731
+        holds = _comparison(op, operand)
     if values.size > 1 and values.strides == (0,):
         return np.full(values.shape, holds(values[0]), bool)
     return np.fromiter(map(holds, values.ravel().tolist()), bool, values.size).reshape(values.shape)

@@ -1,5 +1,6 @@
 """The answer to a query: named NumPy columns, loaded when they are first used."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,10 @@ from empress.core.errors import UsageError, require, unknown
 from empress.core.text import aligned, cell_text
 
 _REPR_ROWS = 10
+
+
+class _BadIndex(UsageError, IndexError):
+    """An IndexError too, which `reversed` and NumPy expect at the end of a sequence."""
 
 
 class Row:
@@ -49,8 +54,9 @@ class Row:
 class Table:
     """Rows in a fixed order.
 
-    `t["max"]` is a read-only NumPy column, `t[3]` a row, and a slice, a mask or an array of
-    positions gives a smaller table. `hidden` columns can be asked for, but are not shown.
+    `t["max"]` is a read-only NumPy column, `t[3]` a row, and a slice, a mask, an array of
+    positions or a list of column names gives a smaller table. `hidden` columns can be asked for,
+    but are not shown.
     """
 
     row_type: ClassVar[type[Row]] = Row
@@ -97,6 +103,9 @@ class Table:
     def __len__(self) -> int:
         return self._length
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
     def __iter__(self) -> Iterator[Any]:
         return map(functools.partial(self.row_type, self), range(self._length))
 
@@ -105,14 +114,37 @@ class Table:
     @overload
     def __getitem__(self, key: int) -> Any: ...
     @overload
-    def __getitem__(self, key: slice | Array) -> Self: ...
+    def __getitem__(self, key: slice | Array | list[Any]) -> Self: ...
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return self._arrays[key] if key in self._arrays else self._column(key)
         if isinstance(key, int | np.integer):
-            return self.row_type(self, range(self._length)[key])
-        rows = np.arange(self._length)[key]
+            if not -self._length <= key < self._length:
+                raise _BadIndex(f"there is no row {key} in a table of {self._length}")
+            return self.row_type(self, int(key) % self._length)
+        if isinstance(key, list | tuple) and key and all(isinstance(name, str) for name in key):
+            return self._showing(tuple(key))
+        rows = self._positions(key)
         return self._derived(len(rows), lambda name: self[name][rows])
+
+    def _positions(self, key: Any) -> Array:
+        with contextlib.suppress(IndexError, TypeError, ValueError):
+            if (rows := np.arange(self._length)[key]).ndim == 1:
+                return rows
+        raise _BadIndex(
+            f"a table of {self._length} rows takes column names, a row's position, a slice, "
+            f"a mask of that length or an array of positions, not {key!r}"
+        )
+
+    def _showing(self, names: tuple[str, ...]) -> Self:
+        """The other columns become hidden, so that chunks can still be read."""
+        known = self.columns + self.hidden
+        for name in names:
+            if name not in known:
+                raise unknown("column", name, self.columns)
+        table = self._derived(self._length, self.__getitem__)
+        table.columns, table.hidden = names, tuple(name for name in known if name not in names)
+        return table
 
     def _column(self, name: str) -> Array:
         if name not in self.columns and name not in self.hidden:

@@ -44,9 +44,9 @@ def typed(name: str, value: Any) -> tuple[TagType, TagValue]:
 def _number(name: str, value: Any) -> int | float:
     if isinstance(value, float | np.floating):
         return float(value)
-    if not isinstance(value, int | np.integer):
+    if not isinstance(value, int | np.integer | np.bool_):
         raise _unsupported(name, value)
-    if not -(2**63) <= value < 2**64:
+    if not -(2**63) <= int(value) < 2**64:
         raise UsageError(f'an integer of tag "{name}" does not fit 64 bits')
     return int(value)
 

@@ -13,11 +13,15 @@ MAX_AXES = 16
 
 
 class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A variable's type and number of axes hold for the whole run; its shape may change."""
+    """A variable's type and number of axes hold for the whole run; its shape may change.
+
+    The type is `provisional` until a block has cells: that of an empty one is often an accident.
+    """
 
     dtype: str
     ndim: int
     shape: Index | None = None
+    provisional: bool = False
 
 
 class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,7 +64,7 @@ def stored_dtype(dtype: Any, var: str) -> np.dtype[Any]:
 
 def check_same_type(name: str, known: Variable, new: Variable) -> None:
     """Refuse a variable whose type or number of axes differs from what the run holds."""
-    if (known.dtype, known.ndim) != (new.dtype, new.ndim):
+    if known.ndim != new.ndim or (known.dtype != new.dtype and not known.provisional):
         raise ConflictError(
             f'"{name}" is {known.dtype} with {known.ndim} axes in this run, '
             f"not {new.dtype} with {new.ndim}; convert the block, or use another name"

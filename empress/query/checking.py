@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from empress.core import predicate
+from empress.core.box import Region
 from empress.core.errors import NotFoundError, QueryError, UsageError, unknown
 from empress.core.parser import point_at
 from empress.core.predicate import Check, Field, Test
@@ -50,21 +51,36 @@ def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
         return
     if query.var is not None and not any(knows_variable(s, query.var) for s in snapshots):
         known = {var for s in snapshots for var in (*s.variables, *s.state.definitions)}
-        raise unknown("variable", query.var, known, _place(snapshots))
-    if query.name is not None:
-        _tag_types(query.name, snapshots)
-    if query.region is not None and query.var is None:
-        ndims = {v.ndim for s in snapshots for v in s.state.variables.values()}
-        if ndims and not any(map(query.region.fits, ndims)):
-            raise UsageError(f"no variable has the axes of the box {query.region}")
+        raise _misnamed("variable", query.var, known, snapshots)
+    if query.name is not None and not any(query.name in s.state.tag_types for s in snapshots):
+        known = {tag for s in snapshots for tag in s.state.tag_types}
+        raise _misnamed("tag", query.name, known, snapshots)
+    if query.region is not None:
+        _check_region(query.region, query.var, snapshots)
     for test in predicate.tests(query.where):
         for field in _fields(test):
             try:
                 types = _types(query, field, snapshots)
                 for each in test.checks:
                     _check_operand(field, types, each)
+                if field is not test.field:
+                    _check_pair(test.field, _types(query, test.field, snapshots), field, types)
             except (QueryError, NotFoundError) as error:
                 raise type(error)(str(error) + point_at(query.text, field)) from None
+
+
+def _check_region(region: Region, var: str | None, snapshots: Sequence[Snapshot]) -> None:
+    """A box has to suit one of the variables asked about. Scans pass over the others."""
+    refusal = None
+    for variables in (snapshot.state.variables for snapshot in snapshots):
+        for name in variables if var is None else variables.keys() & {var}:
+            try:
+                region.expand(name, variables[name].ndim, variables[name].shape is not None)
+                return
+            except UsageError as error:
+                refusal = error if refusal is None or region.fits(variables[name].ndim) else refusal
+    if refusal is not None:
+        raise refusal
 
 
 def knows_variable(snapshot: Snapshot, var: str) -> bool:
@@ -98,6 +114,14 @@ def _place(snapshots: Sequence[Snapshot]) -> str:
     return f'run "{snapshots[0].name}"' if len(snapshots) == 1 else "any run"
 
 
+def _misnamed(what: str, name: str, known: set[str], runs: Sequence[Snapshot]) -> NotFoundError:
+    """A condition that is given as the first argument lands where a name belongs."""
+    error = unknown(what, name, known, _place(runs))
+    if name.startswith(("tag.", "not ")) or not set(name).isdisjoint("<>="):
+        return NotFoundError(f"{error} (a condition goes in where=)")
+    return error
+
+
 def _tag_types(name: str, snapshots: Sequence[Snapshot]) -> set[str]:
     types: set[str] = {s.state.tag_types[name] for s in snapshots if name in s.state.tag_types}
     if not types:
@@ -124,8 +148,10 @@ def _types(query: Query, field: Field, snapshots: Sequence[Snapshot]) -> set[str
         hint = "text takes single quotes"
         if any(field.name in s.state.tag_types for s in snapshots):
             hint = f"for the tag, write tag.{field.name}"
+        elif field.name in ("start", "stop"):
+            hint = "to search by place, give a box"
         elif any(knows_variable(s, field.name) for s in snapshots):
-            hint = f"for the variable, write var = '{field.name}'"
+            hint = f"for the variable, write var = '{field.name}'; for its values, min or max"
         raise QueryError(f"{error} ({hint})")
     if field.name == "value" and query.name is not None:
         return _tag_types(query.name, snapshots)
@@ -138,6 +164,15 @@ def type_of(value: Any) -> str:
     if isinstance(value, tuple | list):
         return "sequence"
     return _TEXT if isinstance(value, str) else "bytes" if isinstance(value, bytes) else "none"
+
+
+def _check_pair(field: Field, types: set[str], other: Field, other_types: set[str]) -> None:
+    mine, theirs = ({_NUMBER if t == "bool" else t for t in each} for each in (types, other_types))
+    if mine and theirs and mine.isdisjoint(theirs):
+        raise QueryError(
+            f"{field} has the type {' or '.join(sorted(types))}, and cannot be compared with "
+            f"{other}, of type {' or '.join(sorted(other_types))}"
+        )
 
 
 def _check_operand(field: Field, types: set[str], check: Check) -> None:

@@ -41,7 +41,7 @@ def answer(query: Query, finders: Sequence[Finder]) -> Table:
     subject, names = _SUBJECTS[query.subject]
     tables = [subject(query, finder) for finder in finders]
     if not tables:
-        tables = [Table.of({name: hits.empty_column(name) for name in names})]
+        tables = [hits.no_rows(query.subject, names)]
     table = tables[0] if len(tables) == 1 else Table.concatenate(tables)
     if query.order_by:
         table = table.sorted(query.order_by)
@@ -96,7 +96,7 @@ def _steps(query: Query, finder: Finder) -> Table:
         if test.field.space == "tag":
             marked = _tagged_owners(query, finder, test, owners)
             return np.isin(commits, marked) | (marked == ON_RUN).any()
-        if test.field.space == "column" and test.field.name in STATISTICS:
+        if not test.columns.isdisjoint(STATISTICS):
             return np.isin(commits, passing_steps(finder, scope, test))
         return None
 

@@ -87,6 +87,15 @@ def table_of(finder: Finder, scan: Scan) -> Any:
     return Tags(TAG_COLUMNS, hits.count, hits.column, _TAG_EXTRAS)
 
 
+def no_rows(subject: str, names: tuple[str, ...]) -> Table:
+    """The answer of a store without runs."""
+    if subject == "chunks":
+        return Chunks(names, 0, empty_column, _CHUNK_EXTRAS)
+    if subject == "tags":
+        return Tags(names, 0, empty_column, _TAG_EXTRAS)
+    return Table(names, 0, empty_column)
+
+
 class _Hits:
     """The rows of a scan, ordered by step, then by name and variable, then as they were written."""
 

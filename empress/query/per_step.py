@@ -50,12 +50,13 @@ def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:
             if field.space == "param":
                 return constant(finder.snapshot, field)
             if field.name not in STATISTICS:
-                raise QueryError(f"the {test.field} of a step cannot be compared with {field}")
+                raise QueryError(f"the statistics of a step cannot be compared with its {field}")
             return np.abs(totals[field.name]) if field.magnitude else totals[field.name]
 
         passed = predicate.matches(test, values)
-        if test.field.name != "nans" and check.op != "isnan":
-            passed = passed & (totals["valid"] > 0)
+        if test.columns != {"nans"}:
+            empty = totals["valid"] == 0
+            passed = passed | empty if check.op == "isnan" else passed & ~empty
         passing.append(totals["owner"][passed])
     return np.concatenate(passing)
 

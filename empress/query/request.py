@@ -30,7 +30,13 @@ class StepSet(Struct, frozen=True):
             rising = steps if steps.step > 0 else steps[::-1]
             steps = slice(rising.start, min(rising.stop, HIGHEST), rising.step)
         if not isinstance(steps, slice):
-            return cls(listed=tuple(sorted(set(as_index(steps, "steps")))))
+            try:
+                return cls(listed=tuple(sorted(set(as_index(steps, "steps")))))
+            except UsageError:
+                raise UsageError(
+                    "steps takes a step's number, or a list, a range or a slice of them "
+                    f'(of a table, its column ["step"]), not {steps!r}'
+                ) from None
         ends = zip((steps.start, steps.stop, steps.step), (LOWEST, HIGHEST, 1), strict=True)
         start, stop, stride = as_index([b if a is None else a for a, b in ends], "steps")
         if stride < 1:

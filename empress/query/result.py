@@ -56,7 +56,7 @@ def _checked_out(what: str, out: Any, cover: Cover) -> Array:
 
 
 def _checked_fill(what: str, fill: Any, dtype: np.dtype[Any]) -> Array:
-    given = np.asarray(fill)
+    given = np.asarray(None if isinstance(fill, list | tuple) else fill)
     if not given.ndim and given.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf"):
         with np.errstate(all="ignore"):
             typed = given.astype(dtype)

@@ -103,12 +103,13 @@ class Scanner:
         return parts
 
     def _limits(self, scan: Scan, region: Region, series: Series) -> Any:
-        if not series.var or (scan.var is None and not region.fits(series.ndim)):
+        if not series.var or not region.fits(series.ndim):
             return None
-        variable = self.snapshot.state.variables.get(series.var)
-        return axis_limits(
-            region, series.var, series.ndim, variable is None or variable.shape is not None
-        )
+        if scan.var is None and region.is_negative:  # then it is meant for those without a shape
+            variable = self.snapshot.state.variables.get(series.var)
+            if variable is None or variable.shape is not None:
+                return None
+        return axis_limits(region, series.var, series.ndim)
 
     def _mask(self, scan: Scan, batch: Batch, limits: tuple[tuple[int, int, int], ...]) -> Any:
         """The rows that match; True or False where bounds alone settle it for all of them."""
@@ -187,8 +188,9 @@ class Scanner:
         passed = predicate.matches(
             test, functools.partial(self._values, batch), exact=not of_chunks
         )
-        if of_chunks and _needs_a_value(batch, test):
-            passed = passed & ~batch.cached("empty", rows.is_empty, Part(batch))
+        if of_chunks and _could_mistake_empty(batch, test):
+            empty = batch.cached("empty", rows.is_empty, Part(batch))
+            passed = passed | empty if test.checks[0].op == "isnan" else passed & ~empty
         return passed
 
     def _values(self, batch: Batch, field: Field) -> Array:
@@ -229,13 +231,11 @@ _FIRST_ROW = np.zeros(1, np.int64)
 
 
 @functools.lru_cache(maxsize=1024)
-def axis_limits(
-    region: Region, var: str, ndim: int, shaped: bool
-) -> tuple[tuple[int, int, int], ...] | None:
+def axis_limits(region: Region, var: str, ndim: int) -> tuple[tuple[int, int, int], ...] | None:
     """The axes that a region limits, each with its ends. None if it holds no cell."""
     limits = tuple(
         (number, LOWEST if a.start is None else a.start, HIGHEST if a.stop is None else a.stop)
-        for number, a in enumerate(region.expand(var, ndim, shaped))
+        for number, a in enumerate(region.expand(var, ndim, shaped=False))
     )
     return None if any(low >= high for _, low, high in limits) else limits
 
@@ -265,13 +265,11 @@ def _typed_range(batch: Batch) -> Array:
     return np.array(batch.values, statistic_dtype(np.dtype(batch.series.type)))
 
 
-def _needs_a_value(batch: Batch, test: Test) -> bool:
-    """Whether a chunk with no valid cell could pass this test by accident."""
-    names = {test.field.name, *(check.other.name for check in test.checks if check.other)}
-    if test.field.space != "column" or names.isdisjoint(("min", "max", "mean")):
+def _could_mistake_empty(batch: Batch, test: Test) -> bool:
+    """Whether the stored statistics of a chunk with no valid cell could give the wrong answer."""
+    if batch.series.type[0] not in "biu" and _TRUE_OF_NAN.isdisjoint([c.op for c in test.checks]):
         return False
-    ops = {check.op for check in test.checks}
-    return "isnan" not in ops and (batch.series.type[0] in "biu" or bool(ops & _TRUE_OF_NAN))
+    return not test.columns.isdisjoint(("min", "max", "mean"))
 
 
 _TRUE_OF_NAN = {"!=", "true", "has"}
