@@ -23,7 +23,7 @@ from io_patterns.harness.files import evict, scratch_folder
 from io_patterns.sides import bp5, hdf5_shared, ours
 from io_patterns.sides.format import Format, Job, Read, Reader
 from io_patterns.workload.fields import DTYPES, STEPS, VARIABLES, Workload
-from io_patterns.workload.grid import Array
+from io_patterns.workload.grid import Array, shape_of
 from io_patterns.workload.patterns import Pattern, patterns
 
 SPREAD = True
@@ -101,6 +101,7 @@ def _read(bench: Bench, workload: Workload, pattern: Pattern, cache: str) -> Tim
             {side: functools.partial(read, side) for side in formats},
             lambda side, found: same_arrays(side, found, expected),
             before=before,
+            repeats=bench.many if cache == "warm" and 1 in shape_of(pattern.box) else None,
         )
 
 

@@ -1,7 +1,9 @@
 """ADIOS2's BP5 engine, through `adios2.bindings`: its `Stream` class is up to 3× slower."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +26,9 @@ IS_PRESENT = bindings is not None
 VERSION = bindings.__version__ if IS_PRESENT else "absent"
 IS_PARALLEL = IS_PRESENT and bool(bindings.is_built_with_mpi)
 
-_SETTINGS = {
-    "StatsLevel": "1",  # each block's minimum and maximum, which Query needs
-    "MinDeferredSize": str(2**16),  # larger blocks are written from our memory, with no copy
-}
+COPIES_BELOW_BYTES = 4 * 2**20
+"""By default, BP5 writes only larger blocks from the caller's memory."""
+
 _DTYPES = {"float": "float32", "double": "float64"}
 _QUERY = """<?xml version="1.0"?>
 <adios-query><io name="io"><var name="{var}">
@@ -36,18 +37,20 @@ _QUERY = """<?xml version="1.0"?>
 
 
 @contextlib.contextmanager
-def _opened(path: Path, mode: str, comm: MPI.Intracomm = MPI.COMM_SELF) -> Iterator[Any]:
+def _opened(
+    path: Path, mode: str, comm: MPI.Intracomm = MPI.COMM_SELF, **settings: str
+) -> Iterator[Any]:
     adios = bindings.ADIOS(comm) if IS_PARALLEL else bindings.ADIOS()
     io = adios.DeclareIO("io")
     io.SetEngine("BP5")
-    io.SetParameters(_SETTINGS)
+    io.SetParameters(settings)
     engine = io.Open(str(path), getattr(bindings.Mode, mode))
     yield io, engine
     engine.Close()
 
 
 @contextlib.contextmanager
-def writer(job: Job) -> Iterator[WriteStep]:
+def writer(job: Job, **settings: str) -> Iterator[WriteStep]:
     like, shape = np.empty(1, job.workload.dtype), job.workload.grid.shape
 
     def write(step: int, blocks: Sequence[Block]) -> None:
@@ -60,7 +63,7 @@ def writer(job: Job) -> Iterator[WriteStep]:
         job.comm.Barrier()  # an aggregator may still be writing this rank's blocks
         sync(*files_in(job.path))
 
-    with _opened(job.path, "Write", job.comm) as (io, engine):
+    with _opened(job.path, "Write", job.comm, **settings) as (io, engine):
         variables = {
             var: io.DefineVariable(var, like, shape, (0, 0, 0), shape)
             for var in job.workload.variables
@@ -85,6 +88,9 @@ def reader(path: Path) -> Iterator[Read]:
 
 
 FORMAT = Format(NAME, writer, stored_by(reader), IS_PARALLEL)
+ZERO_COPY = replace(
+    FORMAT, name=f"{NAME}: zero-copy", writer=functools.partial(writer, MinDeferredSize="65536")
+)
 
 
 def save_query(path: Path, var: str, bound: float) -> None:

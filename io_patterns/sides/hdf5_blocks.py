@@ -1,26 +1,22 @@
 """h5py's low-level calls, with a dataset for each block and its tags as attributes."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5p, h5s, h5t
+from h5py import h5a, h5d, h5g, h5p, h5s
 
 from io_patterns.harness.checks import Row
 from io_patterns.harness.files import sync
 from io_patterns.sides.format import Format, Job, WriteStep
-from io_patterns.sides.hdf5_shared import NAME
+from io_patterns.sides.hdf5_shared import NAME, space_of, type_of
 from io_patterns.workload.fields import Block
 from io_patterns.workload.grid import Array, Box, corners
 
 ATTRIBUTES = "HDF5 attributes"
-
-_space = functools.cache(h5s.create_simple)
-_type = functools.cache(h5t.py_create)
 
 
 def _name(box: Sequence[int]) -> bytes:
@@ -30,19 +26,19 @@ def _name(box: Sequence[int]) -> bytes:
 
 @contextlib.contextmanager
 def writer(job: Job, *, with_tags: bool = False) -> Iterator[WriteStep]:
-    kind, settings = _type(job.workload.dtype), h5p.create(h5p.DATASET_CREATE)
+    kind, settings = type_of(job.workload.dtype), h5p.create(h5p.DATASET_CREATE)
     settings.set_obj_track_times(False)
 
     def write(step: int, blocks: Sequence[Block]) -> None:
         groups = {var: file.create_group(f"{step}/{var}").id for var in job.workload.variables}
         for block in blocks:
-            name, space = _name(block.start + block.stop), _space(block.values.shape)
+            name, space = _name(block.start + block.stop), space_of(block.values.shape)
             dataset = h5d.create(groups[block.var], name, kind, space, settings)
             dataset.write(h5s.ALL, h5s.ALL, block.values, kind)
             for tag, value in block.tags if with_tags else ():
                 array = np.array(value.encode() if isinstance(value, str) else value)
                 attribute = h5a.create(
-                    dataset, tag.encode(), _type(array.dtype), _space(array.shape)
+                    dataset, tag.encode(), type_of(array.dtype), space_of(array.shape)
                 )
                 attribute.write(array)
         file.flush()
@@ -95,7 +91,7 @@ class Catalog:
         ]
 
     def read(self, step: int, var: str, boxes: Sequence[Row], dtype: Any) -> Iterator[Array]:
-        group, kind = self._group(step, var), _type(dtype)
+        group, kind = self._group(step, var), type_of(dtype)
         for box in boxes:
             values = np.empty((box[3] - box[0], box[4] - box[1], box[5] - box[2]), dtype)
             h5d.open(group, _name(box)).read(h5s.ALL, h5s.ALL, values, kind)

@@ -65,15 +65,15 @@ class Workload:
     def blocks(self, step: int, numbers: Iterable[int] | None = None) -> list[Block]:
         """Some blocks of each variable; by default, all."""
         numbers = list(range(len(self.grid)) if numbers is None else numbers)
-        starts, stops = self.grid.start[numbers].tolist(), self.grid.stop[numbers].tolist()
+        starts = list(map(tuple, self.grid.start[numbers].tolist()))
+        boxes = list(map(box_of, starts, self.grid.stop[numbers].tolist()))
         found = []
         for var in self.variables:
-            factors = self._factors(step, var)
             drawn = [(tag, self.tagged(step, var, tag).tolist()) for tag in self.tags]
-            for n, start, stop in zip(numbers, starts, stops, strict=True):
-                values = self._cells(factors, box_of(start, stop))
+            arrays = self._pieces(step, var, boxes)
+            for n, start, values in zip(numbers, starts, arrays, strict=True):
                 tags = [(tag, TAGS[tag].value(n, values)) for tag, has in drawn if has[n]]
-                found.append(Block(var, n, tuple(start), values, tags))
+                found.append(Block(var, n, start, values, tags))
         return found
 
     def maxima(self, step: int, var: str) -> Array:
@@ -82,6 +82,13 @@ class Workload:
         for axis, starts in enumerate(self.grid.start.T):
             values = np.maximum.reduceat(values, np.unique(starts), axis)
         return values.ravel()
+
+    def _pieces(self, step: int, var: str, boxes: Sequence[Box]) -> list[Array]:
+        factors = self._factors(step, var)
+        if len(boxes) < len(self.grid):
+            return [self._cells(factors, box) for box in boxes]
+        whole = self._cells(factors, self.grid.whole)  # far quicker for a million small blocks
+        return [whole[box].copy() for box in boxes]
 
     def _rng(self, step: int, var: str, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, step, VARIABLES.index(var), stream])
