@@ -2,7 +2,8 @@
 
 All ranks write three steps (a peer that is not parallel is written by one), and fewer read the
 middle step, each its slab, into new arrays. Opening is not timed. A cold read follows a fresh open
-and `posix_fadvise`. h5py counts at the better of a contiguous and a chunked dataset for each read.
+and `posix_fadvise`. h5py counts at the better of a contiguous and a chunked dataset for each read,
+and keeps its chunk cache between warm turns.
 """
 
 import collections

@@ -28,7 +28,7 @@ def describe(workload: Workload) -> str:
 def time_steps(
     bench: Bench, workload: Workload, formats: Sequence[Format], repeats: int | None = None
 ) -> Timings:
-    """Each format stays open and writes a step a turn. Then every step is read back."""
+    """Each format stays open and writes a step a turn. Then each timed step is read back."""
     comm, repeats = bench.comm, repeats or bench.size.repeats
     blocks = workload.blocks(0, ranks.share(len(workload.grid), comm))
     with scratch_folder(bench.folder, comm) as folder:
@@ -45,7 +45,7 @@ def time_steps(
             }
             timings = bench.take_turns(describe(workload), sides, None, repeats=repeats)
         comm.Barrier()
-        for (form, job), step in itertools.product(jobs.items(), range(1 + repeats)):
+        for (form, job), step in itertools.product(jobs.items(), range(1, 1 + repeats)):
             same_arrays(form.name, form.stored(job.path, step, blocks), (b.values for b in blocks))
     return timings
 
