@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from empress.api.care import gc as gc
+    from empress.api.care import history as history
+    from empress.api.care import rebuild as rebuild
+    from empress.api.care import verify as verify
     from empress.api.run import Run as Run
     from empress.api.store import Store as Store
     from empress.api.store import open as open
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that a query imports nothing of the writer, and no MPI.
 _MODULES = {
+    "api.care": "gc history rebuild verify",
     "api.run": "Run",
     "api.store": "Store open",
     "api.writing": "WritableRun create dedicated_servers",

@@ -13,13 +13,11 @@ from empress.core.text import cell_text, size_text
 
 def register(commands: Any) -> None:
     parser = options.command(commands, "ls", ls)
-    parser.add_argument("run_name", metavar="RUN", nargs="?", help="list this run's steps")
-    options.add_run(parser)
+    options.add_run_or_name(parser, "list this run's steps")
     options.add_format(parser)
 
     parser = options.command(commands, "info", info)
-    parser.add_argument("run_name", metavar="RUN", nargs="?", help="describe only this run")
-    options.add_run(parser)
+    options.add_run_or_name(parser)
 
     parser = options.command(commands, "query", query)
     parser.add_argument("text", metavar="QUERY", help='such as "chunks where max > 900"')
@@ -34,7 +32,7 @@ def ls(arguments: argparse.Namespace) -> None:
       empress ls out.empress
       empress ls out.empress blast --format csv
     """
-    run = arguments.run_name or arguments.run
+    run = options.run(arguments)
     print_table(
         open_store(arguments.store).query("steps" if run else "runs", run=run), arguments.format
     )
@@ -48,7 +46,7 @@ def info(arguments: argparse.Namespace) -> None:
       empress info out.empress blast
     """
     store = open_store(arguments.store)
-    chosen = arguments.run_name or arguments.run
+    chosen = options.run(arguments)
     if not store and not chosen:
         print(f"{store.path} holds no run")
     for number, name in enumerate([chosen] if chosen else store):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import empress
-from empress.cli import looking
+from empress.cli import caring, looking
 from empress.core.errors import EmpressError
 
 
@@ -21,7 +21,8 @@ def parser() -> argparse.ArgumentParser:
     commands = root.add_subparsers(
         title="commands", metavar="COMMAND", dest="command", required=True
     )
-    looking.register(commands)
+    for family in (looking, caring):
+        family.register(commands)
     return root
 
 

@@ -40,6 +40,15 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--run", metavar="R", help="only this run")
 
 
+def add_run_or_name(parser: argparse.ArgumentParser, purpose: str = "only this run") -> None:
+    parser.add_argument("run_name", metavar="RUN", nargs="?", help=purpose)
+    parser.add_argument("--run", metavar="R", help="the same as RUN")
+
+
+def run(arguments: argparse.Namespace) -> str | None:
+    return arguments.run_name or arguments.run
+
+
 def add_params(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--param", metavar="NAME=VALUE", action="append", default=[], help="the value of $NAME"

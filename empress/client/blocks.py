@@ -1,6 +1,5 @@
 """One variable's blocks on one rank in one step: into the data file, and into rows."""
 
-import itertools
 import math
 import struct
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from empress.client import measuring
 from empress.core import stats
 from empress.core.box import Index
 from empress.core.columns import Array
-from empress.core.stats import Measures
 from empress.storage.datafile import Appender, Dataset
-from empress.storage.schema import chunk_row
+from empress.storage.schema import FILTERED, chunk_row
 
 PACKED_BYTES = 2**20
 """Smaller blocks are copied into a pack, which gets its statistics and its write all at once."""
@@ -35,7 +34,7 @@ class Blocks:
         """Each waiting block's box, followed by its values."""
         self.packed_bytes = 0
         self.rows: list[Array] = []
-        self.tiles: list[tuple[Array, Array, Array]] = []
+        self.tiles: list[measuring.Tiles] = []
         self.datasets: list[Dataset] = []
         self._compression = compression
         self._file = file
@@ -48,59 +47,48 @@ class Blocks:
         boxes, blocks = self.pack[::2], self.pack[1::2]
         self.pack, self.packed_bytes = [], 0
         rows = self._new_rows(boxes)
-        rows["checksum"] = np.fromiter(
-            map(xxhash.xxh3_64_intdigest, blocks), np.uint64, len(blocks)
-        )
         values = np.frombuffer(b"".join(blocks), self.dtype)
         cells = np.fromiter(map(len, blocks), np.int64, len(blocks)) // self.dtype.itemsize
-        firsts = cells.cumsum() - cells
-        alone = len(blocks) == 1 and self.ndim > 0
+        checksums = map(xxhash.xxh3_64_intdigest, blocks)
+        rows["checksum"] = np.fromiter(checksums, np.uint64, len(blocks))
+        self._store_pack(rows, values, cells.cumsum() - cells)
+        self.tiles += measuring.record_pack(rows, values, cells)
+
+    def _store_pack(self, rows: Array, values: Array, firsts: Array) -> None:
+        alone = len(rows) == 1 and self.ndim > 0
         dataset = self._new_dataset(tuple(rows["size"][0].tolist()) if alone else values.shape)
         if self._compression:
             shaped = values.reshape(dataset.shape)
             dataset.chunked = self._file.append_compressed(shaped, self.dtype, self._compression)
-            rows["codec"], rows["offset"] = 1, firsts
+            rows["codec"], rows["offset"] = FILTERED, firsts
         else:
             dataset.offset = self._file.reserve(values.nbytes)
             self._file.write(values.view(np.uint8), dataset.offset)
             rows["offset"] = dataset.offset + firsts * self.dtype.itemsize
-        if cells.max() < 2 * stats.TILE_CELLS:
-            _record(rows, stats.measure_runs(values, firsts), cells)
-            return
-        first = 0
-        for size, alike in itertools.groupby(map(tuple, rows["size"].tolist())):
-            count = len(list(alike))
-            stack = values[firsts[first] :][: count * math.prod(size)].reshape(count, *size)
-            tile = stats.tile_shape(size)
-            self._record_tiles(
-                rows[first : first + count], tile, stats.measure_tiles(stack, (1, *tile))
-            )
-            first += count
 
     def write_large(self, box: bytes, block: Array, mask: Array | None) -> None:
         """Write one block as its own dataset, straight from the caller's memory if it can be."""
         self.flush()  # rows stay in the order of the calls
         rows = self._new_rows([box])
-        tile = stats.tile_shape(block.shape)
-        reverse = not self._compression and _runs_as_fortran(block)
-        if reverse:
-            block, mask = block.T, None if mask is None else mask.T
+        self._store_large(rows, block, mask)
+        self.tiles += measuring.record_block(rows, block, mask)
+
+    def _store_large(self, rows: Array, block: Array, mask: Array | None) -> None:
+        if not self._compression and measuring.runs_as_fortran(block):
+            block, mask, rows["order"] = block.T, None if mask is None else mask.T, 1
         block, mask = np.atleast_1d(block), None if mask is None else np.atleast_1d(mask)
         dataset = self._new_dataset(block.shape)
         digest = xxhash.xxh3_64()
         values = _Shown(block, mask, self.dtype)
         if self._compression:
             dataset.chunked = self._file.append_compressed(values, self.dtype, self._compression)
+            rows["codec"] = FILTERED
             self._stream(values, digest, write=False)
         else:
-            dataset.offset = self._stream(values, digest)
+            rows["offset"] = dataset.offset = self._stream(values, digest)
         if mask is not None:
             dataset.mask_offset = self._stream(_Shown(mask, None, mask.dtype), digest)
-        rows["codec"], rows["order"] = bool(self._compression), reverse
-        rows["offset"], rows["mask_offset"] = dataset.offset, dataset.mask_offset
-        rows["checksum"] = digest.intdigest()
-        measures = stats.measure_tiles(block, (tile[::-1] if reverse else tile) or (1,), mask)
-        self._record_tiles(rows, tile, Measures(*(m.T for m in measures)) if reverse else measures)
+        rows["mask_offset"], rows["checksum"] = dataset.mask_offset, digest.intdigest()
 
     def _stream(self, values: "_Shown", digest: xxhash.xxh3_64, *, write: bool = True) -> int:
         first = offset = (
@@ -126,15 +114,6 @@ class Blocks:
         self.datasets.append(Dataset(self.var, len(self.datasets), shape))
         return self.datasets[-1]
 
-    def _record_tiles(self, rows: Array, tile: Index, tiles: Measures) -> None:
-        """For chunks of one shape."""
-        _record(rows, stats.combine(tiles, len(rows)), rows["size"][0].prod())
-        if tiles.low.size > len(rows):
-            rows["tile"] = tile
-            self.tiles.append(
-                (tiles.low.ravel(), tiles.high.ravel(), (tiles.nans + tiles.masked).ravel())
-            )
-
 
 class _Shown:
     """A block as it is stored, a slab at a time: native, contiguous, and blank where masked."""
@@ -149,18 +128,3 @@ class _Shown:
             blank = self._dtype.type(np.nan if self._dtype.kind in "fc" else 0)
             values = np.where(self._mask[slab], blank, values)
         return np.ascontiguousarray(values, self._dtype)
-
-
-def _runs_as_fortran(block: Array) -> bool:
-    strides = [abs(s) for s, n in zip(block.strides, block.shape, strict=True) if n > 1]
-    return len(strides) > 1 and strides[0] > 0 and all(map(int.__lt__, strides, strides[1:]))
-
-
-def _record(rows: Array, measures: Measures, cells: Any) -> None:
-    valid = cells - measures.nans - measures.masked
-    rows["min"], rows["max"] = measures.low, measures.high
-    rows["nans"], rows["masked"] = measures.nans, measures.masked
-    with np.errstate(invalid="ignore", over="ignore"):
-        rows["mean"] = measures.total / valid
-    if rows.dtype["min"].kind == "f" and not valid.all():
-        rows["min"][valid == 0] = rows["max"][valid == 0] = np.nan

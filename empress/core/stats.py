@@ -103,7 +103,7 @@ def _measure(values: Array, mask: Array | None, reduce: Callable[..., Array]) ->
             return Measures(low, high, reduce(np.add, values, np.float64), none, none)
         absent = np.isnan(values) if mask is None else np.isnan(values) | mask
         masked = none if mask is None else reduce(np.add, mask, np.int64)
-        lowest, highest = _extremes(values.dtype)
+        lowest, highest = extremes(values.dtype)
         return Measures(
             low=reduce(np.minimum, np.where(absent, highest, values), None),
             high=reduce(np.maximum, np.where(absent, lowest, values), None),
@@ -113,7 +113,7 @@ def _measure(values: Array, mask: Array | None, reduce: Callable[..., Array]) ->
         )
 
 
-def _extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     if dtype.kind == "b":
         return False, True
     if dtype.kind == "f":

@@ -81,6 +81,15 @@ class Table:
         return cls(names, len(arrays[names[0]]), arrays.__getitem__, hidden)
 
     @classmethod
+    def of_rows(cls, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> Self:
+        """A small table of Python values."""
+
+        def column(values: list[Any]) -> Array:
+            return np.array(values) if set(map(type, values)) == {int} else columns.objects(values)
+
+        return cls.of({name: column([row[i] for row in rows]) for i, name in enumerate(names)})
+
+    @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
         """The rows of tables that have the same columns, one table after another."""
         filled = [table for table in tables if len(table)] or tables[:1]

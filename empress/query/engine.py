@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from empress.core import predicate
-from empress.core.columns import Array, objects, repeated
+from empress.core.columns import Array, repeated
 from empress.core.predicate import SOME, Field, Test, Verdict
 from empress.core.table import Table
 from empress.query import hits, rows
@@ -138,7 +138,7 @@ def _runs(query: Query, finder: Finder) -> Table:
         *("open" if state.writer else "closed", job.ranks, job.application, job.job_id),
         *(date.isoformat(timespec="seconds"), json.dumps(snapshot.params, ensure_ascii=False)),
     )
-    table = _small_table(_RUN_COLUMNS, [row])
+    table = Table.of_rows(_RUN_COLUMNS, [row])
     owners = None if query.steps is None else state.commits[query.steps.rows(state.steps)]
 
     def special(test: Test) -> Any:
@@ -171,7 +171,7 @@ def _variables(query: Query, finder: Finder) -> Table:
         for var, v in sorted(variables.items())
         if query.var in (None, var)
     ]
-    table = _small_table(_VARIABLE_COLUMNS, found)
+    table = Table.of_rows(_VARIABLE_COLUMNS, found)
     return table[_passing(query, snapshot, table)]
 
 
@@ -182,15 +182,8 @@ def _tag_types(query: Query, finder: Finder) -> Table:
     for part in finder.scan(scan):
         key = part.batch.series.name, part.batch.series.type
         counts[key] = counts.get(key, 0) + part.count
-    table = _small_table(_TAG_TYPE_COLUMNS, [(snapshot.name, *k, n) for k, n in counts.items()])
+    table = Table.of_rows(_TAG_TYPE_COLUMNS, [(snapshot.name, *k, n) for k, n in counts.items()])
     return table[_passing(query, snapshot, table)]
-
-
-def _small_table(names: tuple[str, ...], found: list[tuple[Any, ...]]) -> Table:
-    def column(values: list[Any]) -> Array:
-        return np.array(values) if set(map(type, values)) == {int} else objects(values)
-
-    return Table.of({name: column([row[i] for row in found]) for i, name in enumerate(names)})
 
 
 def _passing(

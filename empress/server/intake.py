@@ -116,7 +116,9 @@ class Intake:
         step = {
             "step": intent.step,
             "time": intent.time,
+            "run": state.run,
             "follows": state.head,
+            "previous": state.last_step_tx or None,
             "rewind": intent.rewind,
         }
         attributes = {name: value for name, value in step.items() if value is not None}

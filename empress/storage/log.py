@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from empress.core import wire
 from empress.core.errors import DamagedError, OutcomeUnknownError, StorageError
 from empress.storage import disk, records
-from empress.storage.layout import RunFolder, split_transaction
+from empress.storage.layout import RunFolder, split_transaction, transaction_of
 from empress.storage.records import Fence, Record, damaged
 from empress.storage.shard import Shard
 from empress.storage.state import RunState
@@ -75,7 +75,12 @@ class Log:
 
     def listing(self) -> Listing:
         with disk.failing_to("list", self.folder.log):
-            names = os.listdir(self.folder.log)
+            try:
+                names = os.listdir(self.folder.log)
+            except FileNotFoundError:
+                if not os.path.isdir(self.folder.data):
+                    raise
+                names = []
         spans, stale, head, missing = [], [], 0, None
         for first, last, name in entries(names):
             if first <= head:
@@ -86,7 +91,15 @@ class Log:
             head = last or first
             if last:
                 spans.append(Span(first, last))
+        if not head and self._has_lost_all():
+            head = missing = 1
         return Listing(tuple(spans), head, tuple(stale), missing)
+
+    def _has_lost_all(self) -> bool:
+        """Data files come after a first record, which is why the log is looked at again."""
+        folders = (self.folder.data, self.folder.log)
+        data, log = (os.listdir(path) if os.path.isdir(path) else [] for path in folders)
+        return any(map(transaction_of, data)) and not entries(log)
 
     def steadily(self, read: Callable[[Listing], T]) -> T:
         """Run `read` until no compaction has come between its start and its end."""

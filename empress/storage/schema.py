@@ -13,6 +13,9 @@ ON_RUN = 0
 THIS_COMMIT = -1
 """A tag's `target` when it belongs to the step it is committed with, whose number is not known."""
 
+RAW, FILTERED = range(2)
+"""A chunk's `codec`: bytes at `offset`, or a dataset that the HDF5 library decodes."""
+
 TILE_COLUMNS = ("tile_min", "tile_max", "tile_nans")
 """These have an entry for each tile, not for each row."""
 
@@ -47,9 +50,9 @@ def chunk_row(dtype: str, ndim: int) -> np.dtype[Any]:
             ("rank", "i4"),
             ("file", "i4"),
             ("dataset", "i4"),
-            ("codec", "u1"),  # 0: raw bytes at `offset`; 1: through the HDF5 library
+            ("codec", "u1"),
             ("order", "u1"),  # 1: stored with its axes reversed, as Fortran does
-            ("offset", "i8"),  # codec 0: bytes into the file; codec 1: cells into the dataset
+            ("offset", "i8"),  # RAW: bytes into the file; FILTERED: cells into the dataset
             ("mask_offset", "i8"),  # of one byte a cell; 0 without a mask
             ("checksum", "u8"),
         ]
