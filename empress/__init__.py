@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from empress.api.writing import create as create
     from empress.api.writing import dedicated_servers as dedicated_servers
     from empress.client.step import Step as Step
+    from empress.client.step import summarize as summarize
     from empress.client.step import tag as tag
     from empress.client.step import tag_boxes as tag_boxes
     from empress.client.step import write as write
@@ -30,7 +31,7 @@ _MODULES = {
     "api.run": "Run",
     "api.store": "Store open",
     "api.writing": "WritableRun create dedicated_servers",
-    "client.step": "Step tag tag_boxes write",
+    "client.step": "Step summarize tag tag_boxes write",
     "core.box": "Box",
     "core.errors": (
         "AbortedError ConflictError DamagedError EmpressError FormatError NotFoundError "

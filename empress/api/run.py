@@ -1,20 +1,28 @@
 """A run, for reading and for tagging afterwards."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from empress.api.variables import Variables
+from empress.client import editing
 from empress.core.columns import Array
+from empress.core.errors import UsageError
 from empress.core.table import Table
 from empress.query import request
 from empress.query.cover import Wanted
+from empress.query.find import Cells
 from empress.query.hits import Chunks, Tags
 from empress.query.reader import Reader
 from empress.query.result import read_box
+from empress.storage.log import Log
 from empress.storage.snapshot import Snapshot
+from empress.storage.state import RunState
 
 if TYPE_CHECKING:
+    from empress.client.afterwards import Tagging
     from empress.client.tags import Tagger
 
 Params = Mapping[str, Any] | None
@@ -23,11 +31,14 @@ Params = Mapping[str, Any] | None
 class Run:
     """One run, as of one commit until `refresh()`.
 
-    On a handle that has a `comm`, `chunks`, `tags`, `steps`, `tag_types`, `query` and `refresh`
-    are collective. With `deal=True`, the ranks that ask the same query each get an even share.
+    On a handle that has a `comm`, `chunks`, `tags`, `steps`, `tag_types`, `find`, `query` and
+    `refresh` are collective. With `deal=True`, ranks that ask the same each get an even share.
 
     Every filter is optional. `box` keeps what overlaps it; `steps` is a number, a list, a range
-    or a slice; `params` gives the values of `$names` in `where`; `order_by` is like "max desc".
+    or a slice; `time` is a number or a pair; `params` gives the values of `$names` in `where`;
+    `order_by` is like "max desc".
+
+    Each change is a transaction. After one, the handle shows it and all commits before it.
     """
 
     def __init__(self, reader: Reader, name: str) -> None:
@@ -53,8 +64,11 @@ class Run:
     @property
     def last_step(self) -> int | None:
         """The newest committed step."""
-        steps = self._snapshot.state.steps
-        return int(steps[-1]) if len(steps) else None
+        return self._snapshot.state.last_step()
+
+    @property
+    def hidden_steps(self) -> list[int]:
+        return [step for step, _ in self._snapshot.state.hidden.values()]
 
     def refresh(self) -> Self:
         """See what has been committed since this handle was opened."""
@@ -68,6 +82,7 @@ class Run:
         *,
         box: Any = None,
         steps: Any = None,
+        time: Any = None,
         params: Params = None,
         order_by: str | None = None,
         limit: int | None = None,
@@ -75,7 +90,7 @@ class Run:
     ) -> Chunks:
         """The chunks that meet a condition such as "max > 900 and not tag.blob"."""
         return self._ask(
-            "chunks", deal, where, params, order_by, limit, var=var, box=box, steps=steps
+            "chunks", deal, where, params, order_by, limit, var=var, box=box, steps=steps, time=time
         )
 
     def tags(
@@ -86,6 +101,7 @@ class Run:
         var: str | None = None,
         box: Any = None,
         steps: Any = None,
+        time: Any = None,
         params: Params = None,
         order_by: str | None = None,
         limit: int | None = None,
@@ -93,7 +109,17 @@ class Run:
     ) -> Tags:
         """The tags that meet a condition such as "value > 0.5"."""
         return self._ask(
-            "tags", deal, where, params, order_by, limit, name=name, var=var, box=box, steps=steps
+            "tags",
+            deal,
+            where,
+            params,
+            order_by,
+            limit,
+            name=name,
+            var=var,
+            box=box,
+            steps=steps,
+            time=time,
         )
 
     def steps(
@@ -103,6 +129,7 @@ class Run:
         var: str | None = None,
         box: Any = None,
         steps: Any = None,
+        time: Any = None,
         params: Params = None,
         order_by: str | None = None,
         limit: int | None = None,
@@ -110,26 +137,63 @@ class Run:
     ) -> Table:
         """The steps that meet a condition such as "tag.energy > 3", and hold `var` in `box`."""
         return self._ask(
-            "steps", deal, where, params, order_by, limit, var=var, box=box, steps=steps
+            "steps", deal, where, params, order_by, limit, var=var, box=box, steps=steps, time=time
         )
 
     def tag_types(self, *, var: str | None = None, box: Any = None, steps: Any = None) -> Table:
         """The names of the tags that are present, with their types and counts."""
         return self._ask("tag_types", False, var=var, box=box, steps=steps)
 
-    def query(
+    def find(
         self,
-        text: str,
-        params: Params = None,
+        where: str,
         *,
-        var: str | None = None,
-        name: str | None = None,
+        also: Any = None,
         box: Any = None,
         steps: Any = None,
+        time: Any = None,
+        params: Params = None,
+        order_by: str | None = None,
+        limit: int | None = None,
         deal: bool = False,
-    ) -> Any:
+    ) -> Cells:
+        """The cells that meet a condition such as "temperature > 900 and pressure < 2".
+
+        The result shows the condition's variables at those cells, and `also` any others.
+        """
+        return self._ask(
+            "cells",
+            deal,
+            where,
+            params,
+            order_by,
+            limit,
+            also=also,
+            box=box,
+            steps=steps,
+            time=time,
+        )
+
+    def find_batches(
+        self,
+        where: str,
+        *,
+        rows: int = 2**20,
+        params: Params = None,
+        deal: bool = False,
+        **filters: Any,
+    ) -> Iterator[Any]:
+        """As `find`, in tables of at most `rows` cells, for an answer too large for memory."""
+
+        def build() -> request.Query:
+            if not isinstance(rows, int) or rows < 1:
+                raise UsageError(f"rows is a positive whole number, not {rows!r}")
+            return request.build("cells", self.name, where, params, **filters)
+
+        return self._reader.stream(build, rows, deal)
+
+    def query(self, text: str, params: Params = None, *, deal: bool = False, **filters: Any) -> Any:
         """As `store.query`, on this run."""
-        filters = {"name": name, "var": var, "box": box, "steps": steps}
         return self._reader.ask(lambda: request.parse(text, self.name, params, **filters), deal)
 
     def _ask(self, subject: str, deal: bool, *arguments: Any, **filters: Any) -> Any:
@@ -167,37 +231,90 @@ class Run:
         var: str | None = None,
         step: int | None = None,
         box: Any = None,
+        replace: bool = False,
     ) -> None:
         """Tag the run, a committed `step`, a `box` of `var` in it, or the hits `on`.
 
-        This is a transaction of its own. Afterwards, the handle sees it and all before it.
+        `replace` removes the tags of that name that are at exactly the same place.
         """
-        from empress.client.afterwards import tag_afterwards
-
-        self._commit_tags(
-            lambda tagger: tag_afterwards(tagger, self._snapshot, name, value, on, var, step, box)
-        )
+        with self.tagging() as batch:
+            batch.tag(name, value, on=on, var=var, step=step, box=box, replace=replace)
 
     def tag_boxes(
-        self, name: str, values: Any, *, var: str, step: int, start: Any, stop: Any
+        self,
+        name: str,
+        values: Any,
+        *,
+        var: str,
+        step: int,
+        start: Any,
+        stop: Any,
+        replace: bool = False,
     ) -> None:
-        """Tag many boxes of a committed step in one transaction, as `empress.tag_boxes` does."""
-        from empress.client.afterwards import place
-
-        self._commit_tags(
-            lambda tagger: tagger.many(
-                name, values, var, start, stop, place(self._snapshot, step, var)
+        """Tag many boxes of a committed step, as `empress.tag_boxes` does in an open one."""
+        with self.tagging() as batch:
+            batch.tag_boxes(
+                name, values, var=var, step=step, start=start, stop=stop, replace=replace
             )
-        )
 
-    def _commit_tags(self, add: Callable[["Tagger"], None]) -> None:
-        from empress.client.writer import Writer
+    def untag(
+        self, which: Any, *, var: str | None = None, step: int | None = None, box: Any = None
+    ) -> None:
+        """Remove the tags that `run.tags` found, or those of a name at exactly one place."""
+        with self.tagging() as batch:
+            batch.untag(which, var=var, step=step, box=box)
+
+    @contextlib.contextmanager
+    def tagging(self) -> Iterator["Tagging"]:
+        """A batch with `tag`, `tag_boxes` and `untag`, which commits whole or not at all."""
+        from empress.client.afterwards import Tagging
 
         snapshot = self._snapshot
-        state = snapshot.state.copy()
-        snapshot.log.catch_up(state)
-        Writer.analyst(snapshot.log, state).tag(add)
-        self._own_reader.adopt(Snapshot(snapshot.log, state))
+        with self._tagger() as tagger, contextlib.closing(Tagging(tagger, snapshot)) as batch:
+            yield batch
+
+    @contextlib.contextmanager
+    def _tagger(self) -> Iterator["Tagger"]:
+        from empress.client.writer import Writer
+
+        with self._changing() as (log, state), Writer.analyst(log, state).tagging() as tagger:
+            yield tagger
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[tuple[Log, RunState]]:
+        """The run as it is now, for a transaction after which this handle shows that."""
+        log, state = self._snapshot.log, self._snapshot.state.copy()
+        log.catch_up(state)
+        yield log, state
+        self._own_reader.adopt(Snapshot(log, state))
+
+    def hide(self, steps: Any) -> None:
+        """Leave steps out of every answer, and keep their files, until `show`."""
+        self._edit(editing.hide(steps))
+
+    def show(self, steps: Any) -> None:
+        self._edit(editing.show(steps))
+
+    def delete_steps(self, steps: Any) -> None:
+        """Delete steps, with their chunks and tags. Their files go at the next `gc`."""
+        self._edit(editing.delete_steps(steps))
+
+    def delete_variable(self, name: str) -> None:
+        """Delete a variable from every step, with the tags on it."""
+        self._edit(editing.delete_variable(name))
+
+    def delete_tag_type(self, name: str) -> None:
+        """Delete every tag of a name, which can then take another type."""
+        self._edit(editing.delete_tag_type(name))
+
+    def delete(self) -> None:
+        """Delete the whole run, and free its name. A job that is writing it can commit no more."""
+        self._edit(editing.delete_run)
+
+    def _edit(self, edit: editing.Edit) -> None:
+        record = functools.partial(edit, self._snapshot)
+        with self._changing() as (log, state):
+            editing.commit(log, state, record)
 
     def __enter__(self) -> Self:
         return self

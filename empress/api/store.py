@@ -19,8 +19,8 @@ class Store(Mapping[str, Run]):
         self._runs: dict[str, Run] = {}
 
     def __getitem__(self, name: str) -> Run:
+        self._reader.snapshot(name)
         if name not in self._runs:
-            self._reader.snapshot(name)
             self._runs[name] = Run(self._reader, name)
         return self._runs[name]
 
@@ -57,11 +57,17 @@ class Store(Mapping[str, Run]):
         name: str | None = None,
         box: Any = None,
         steps: Any = None,
+        time: Any = None,
+        also: Any = None,
         deal: bool = False,
     ) -> Any:
         """Answer the command line's text, such as "chunks where max > $x", over every run."""
-        filters = {"name": name, "var": var, "box": box, "steps": steps}
+        filters = {"name": name, "var": var, "box": box, "steps": steps, "time": time, "also": also}
         return self._reader.ask(lambda: request.parse(text, run, params, **filters), deal)
+
+    def delete(self, run: str) -> None:
+        """As `store[run].delete()`."""
+        self[run].delete()
 
     def refresh(self) -> Self:
         """See new runs and commits, here and through the runs taken from this store."""

@@ -1,5 +1,6 @@
 """A run's variables, as users see them."""
 
+import fnmatch
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from empress.core.box import Index
+from empress.core.coordinates import Coordinate
 from empress.core.errors import unknown
 from empress.core.variable import Definition
 from empress.query import cover
+from empress.query.request import step_number
 from empress.storage.snapshot import Snapshot
 
 
@@ -23,10 +26,12 @@ class VariableInfo:
     ndim: int | None
     units: str | None
     compression: str | None
+    axes: tuple[Coordinate, ...] | None
+    summary: bool
     _snapshot: Snapshot = field(repr=False, compare=False)
 
     def shape_at(self, step: int) -> Index | None:
-        return cover.locate(self._snapshot, self.name, cover.step_number(step), None)[1].shape
+        return cover.locate(self._snapshot, self.name, step_number(step), None)[1].shape
 
 
 class Variables(Mapping[str, VariableInfo]):
@@ -50,8 +55,16 @@ class Variables(Mapping[str, VariableInfo]):
             written.ndim if written else None if shape is None else len(shape),
             defined.units,
             defined.compression,
+            defined.axes,
+            bool(written and written.summary),
             self._snapshot,
         )
+
+    def matching(self, pattern: str) -> list[str]:
+        """The names that match a glob such as "rho_*"; or, with no wildcard, contain it."""
+        if set(pattern).isdisjoint("*?["):
+            return [name for name in self._names if pattern in name]
+        return [name for name in self._names if fnmatch.fnmatchcase(name, pattern)]
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

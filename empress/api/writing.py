@@ -1,15 +1,15 @@
 """Creating a run, and the handle with which a job writes it."""
 
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from empress.api.run import Run
 from empress.api.variables import Variables
-from empress.client import joining
+from empress.client import editing, joining
 from empress.client.asking import ServerReader, Servers
 from empress.client.step import Step
-from empress.client.tags import Tagger
 from empress.client.writer import Writer
 from empress.query.reader import FileReader, Reader
 from empress.server.pool import Pool
@@ -20,8 +20,8 @@ from empress.tx.tree import MAX_GROUP_SIZE
 class WritableRun(Run):
     """A run that this job writes. It also reads, and always sees its own commits.
 
-    `step`, `rewind`, `tag`, `close` and the queries are collective. Once it is closed, it is
-    an ordinary reader on each rank.
+    `step`, `rewind`, `close`, the queries and every change are collective. Once it is closed,
+    it is an ordinary reader on each rank.
     """
 
     def __init__(self, writer: Writer, servers: Servers) -> None:
@@ -49,8 +49,11 @@ class WritableRun(Run):
     def last_step(self) -> int | None:
         """The newest committed step that a pending `rewind` leaves."""
         self._writer.wait()
-        kept = self._writer.state.kept(self._writer.rewinding)
-        return int(self._writer.state.steps[kept - 1]) if kept else None
+        return (
+            super().last_step
+            if self._writer.is_closed
+            else self._writer.state.last_step(self._writer.rewinding)
+        )
 
     def define(
         self,
@@ -60,12 +63,23 @@ class WritableRun(Run):
         *,
         units: str | None = None,
         compression: str | None = None,
+        axes: Any = None,
+        axis_units: Any = None,
+        origin: Any = None,
+        spacing: Any = None,
+        coords: Mapping[str, Any] | None = None,
     ) -> None:
         """Describe a variable, so that `write` needs no `shape`. Stored with the next commit.
 
         `compression` is "gzip", "zstd" or "blosc". Call this on each rank that writes the variable.
+
+        `axes` names the axes, so that boxes can be given in physical units. Index i then lies at
+        `origin + i * spacing`, each one number or one for each axis; `coords` maps the name of an
+        uneven axis to its points.
         """
-        self._writer.define(name, shape, dtype, units, compression)
+        self._writer.define(
+            name, shape, dtype, units, compression, (axes, axis_units, origin, spacing, coords)
+        )
 
     def step(self, number: int, time: float | None = None) -> Step:
         """One step, for a `with` block. Numbers rise, and time never falls."""
@@ -79,11 +93,14 @@ class WritableRun(Run):
         """With `background=True`: return once the last step is durable, or raise if it failed."""
         self._writer.wait()
 
-    def _commit_tags(self, add: Callable[[Tagger], None]) -> None:
+    def _tagger(self) -> Any:
+        return super()._tagger() if self._writer.is_closed else self._writer.tagging()
+
+    def _edit(self, edit: editing.Edit) -> None:
         if self._writer.is_closed:
-            super()._commit_tags(add)
+            super()._edit(edit)
         else:
-            self._writer.tag(add)
+            self._writer.edit(functools.partial(edit, self._snapshot))
 
     def close(self) -> None:
         self._writer.close()

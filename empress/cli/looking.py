@@ -1,6 +1,7 @@
 """The commands that only read the catalog."""
 
 import argparse
+import sys
 from typing import Any
 
 from empress.api.store import open as open_store
@@ -22,6 +23,7 @@ def register(commands: Any) -> None:
     parser = options.command(commands, "query", query)
     parser.add_argument("text", metavar="QUERY", help='such as "chunks where max > 900"')
     options.add_filters(parser)
+    parser.add_argument("--explain", action="store_true", help="count what was skipped, on stderr")
     options.add_format(parser)
 
 
@@ -80,7 +82,7 @@ def _without_run(table: Table) -> dict[str, Any]:
 
 
 def query(arguments: argparse.Namespace) -> None:
-    """Find chunks, tags, steps, runs, variables or tag_types.
+    """Find chunks, cells, tags, steps, runs, variables or tag_types.
 
     A query is: SUBJECT [where CONDITION] [order by COLUMN [desc], ...] [limit N]
 
@@ -91,8 +93,11 @@ def query(arguments: argparse.Namespace) -> None:
       empress query out.empress "chunks where max > 900" --var temperature
       empress query out.empress "chunks where tag.blob and not tag.edge" --box 0:64,:,:
       empress query out.empress "tags where name = 'front' and value > 0.5" --steps 10:20
+      empress query out.empress "cells where temperature > 900" --also pressure --explain
       empress query out.empress "steps where nans > 0 limit 1"
       empress query out.empress 'runs where param.dt < $dt' --param dt=0.02 --format json
     """
     table = open_store(arguments.store).query(arguments.text, **options.filters(arguments))
     print_table(table, arguments.format)
+    if arguments.explain:
+        print(table.explain(), file=sys.stderr)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import empress
-from empress.cli import caring, looking
+from empress.cli import caring, editing, looking
 from empress.core.errors import EmpressError
 
 
@@ -21,7 +21,7 @@ def parser() -> argparse.ArgumentParser:
     commands = root.add_subparsers(
         title="commands", metavar="COMMAND", dest="command", required=True
     )
-    for family in (looking, caring):
+    for family in (looking, editing, caring):
         family.register(commands)
     return root
 
@@ -30,7 +30,7 @@ def _joined(argv: Sequence[str]) -> list[str]:
     """`--box -8:0` as `--box=-8:0`, or argparse would take the value for an option."""
     joined: list[str] = []
     for word in argv:
-        if joined and joined[-1] in ("--box", "--steps") and re.match(r"-\d", word):
+        if joined and joined[-1] in ("--box", "--steps", "--time") and re.match(r"-\d", word):
             word = f"{joined.pop()}={word}"
         joined.append(word)
     return joined

@@ -58,8 +58,16 @@ def add_params(parser: argparse.ArgumentParser) -> None:
 def add_filters(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--var", metavar="V", help="only this variable")
-    parser.add_argument("--box", metavar="0:64,:,:", help="only what overlaps this box")
+    parser.add_argument(
+        "--box",
+        metavar="0:64,:,:",
+        help="only what overlaps this box; in physical units, x=0.1:0.5,z=2",
+    )
     parser.add_argument("--steps", metavar="S", help="only these steps: 5, or 1,4,9, or 10:20")
+    parser.add_argument("--time", metavar="T", help="only this time, or these: 0.5, or 0.5:2")
+    parser.add_argument(
+        "--also", metavar="V", action="append", help="show V too, at the cells found"
+    )
     add_params(parser)
 
 
@@ -70,8 +78,18 @@ def filters(arguments: argparse.Namespace) -> dict[str, Any]:
         "var": arguments.var,
         "box": None if arguments.box is None else Region.parse(arguments.box),
         "steps": None if arguments.steps is None else StepSet.parse(arguments.steps),
+        "time": None if arguments.time is None else _time(arguments.time),
+        "also": arguments.also,
         "params": params(arguments),
     }
+
+
+def _time(text: str) -> Any:
+    try:
+        ends = tuple(float(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise UsageError(f'cannot read the time "{text}"; write 0.5, or 0.5:2') from None
+    return ends if len(ends) > 1 else ends[0]
 
 
 def params(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,60 +1,167 @@
-"""Tags on what is already committed."""
+"""Adding and removing tags on what is already committed."""
 
+import functools
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from empress.client.tags import Place, Tagger
-from empress.core.errors import UsageError
+from empress.core.box import Box, Region
+from empress.core.coordinates import in_indices
+from empress.core.errors import NotFoundError, UsageError
 from empress.core.variable import check_name
-from empress.query import cover
-from empress.query.hits import Chunk, Chunks
-from empress.query.scan import Scanner
+from empress.query import cover, hits
+from empress.query.hits import Chunk, Chunks, Tag, Tags
+from empress.query.request import step_number
+from empress.query.scan import Scan, Scanner
+from empress.storage.records import Removal
 from empress.storage.schema import ON_RUN
 from empress.storage.snapshot import Snapshot
 
-
-def place(snapshot: Snapshot, step: Any, var: str | None) -> Place:
-    """Where a tag goes: on the run, on a step, or within a variable as it was at that step."""
-    if step is None:
-        if var is not None:
-            raise UsageError(f'a tag on "{var}" needs step=; inside a step, call empress.tag')
-        return Place(ON_RUN)
-    if var is None:
-        return Place(cover.commit_at(snapshot, cover.step_number(step)))
-    commit, variable = cover.locate(
-        snapshot, check_name(var, "variable"), cover.step_number(step), None
-    )
-    return Place(
-        commit, cover.bounds(Scanner(snapshot), var, variable, commit), variable.shape is not None
-    )
+_ENDS = ("start", "stop")
 
 
-def tag_afterwards(
-    tagger: Tagger,
-    snapshot: Snapshot,
-    name: str,
-    value: Any,
-    on: Any,
-    var: Any,
-    step: Any,
-    box: Any,
-) -> None:
-    if on is None:
-        tagger.one(name, value, var, box, place(snapshot, step, var))
-        return
-    if var is not None or step is not None or box is not None:
-        raise UsageError(f'tag "{name}" takes on=, or step=, var= and box=, but not both')
-    hits = on if isinstance(on, Chunks | list | tuple) else [on]
-    groups: dict[tuple[str, int], list[Chunk]] = {}
-    for chunk in hits:
-        if not isinstance(chunk, Chunk):
-            raise UsageError(f"on= takes chunks that run.chunks returned, not {chunk!r}")
-        if chunk.run != snapshot.name or not snapshot.state.is_live(chunk.commit):
-            raise UsageError(
-                f'step {chunk.step} of "{chunk.run}" is not a live step of run "{snapshot.name}"'
+class Tagging:
+    """Changes to a run's tags that commit together, when the `with` block ends.
+
+    Removing and replacing act on tags that were committed before, not on those of this batch.
+    """
+
+    def __init__(self, tagger: Tagger, snapshot: Snapshot) -> None:
+        self._open_tagger: Tagger | None = tagger
+        self._snapshot = snapshot
+        self._places = functools.cache(self._find_place)
+
+    def close(self) -> None:
+        self._open_tagger = None
+
+    @property
+    def _tagger(self) -> Tagger:
+        if self._open_tagger is None:
+            raise UsageError("this batch has ended; tag inside `with run.tagging() as batch:`")
+        return self._open_tagger
+
+    def tag(
+        self,
+        name: str,
+        value: Any = None,
+        *,
+        on: Any = None,
+        var: str | None = None,
+        step: int | None = None,
+        box: Any = None,
+        replace: bool = False,
+    ) -> None:
+        """As `run.tag`."""
+        if on is None:
+            place = self._place(step, var)
+            self._tagger.one(name, value, var, box, place)
+            if replace:
+                self._tagger.remove(name, var, self._removal(var, place, box))
+        elif var is not None or step is not None or box is not None:
+            raise UsageError(f'tag "{name}" takes on=, or step=, var= and box=, but not both')
+        else:
+            for (var, step), chunks in self._by_place(on).items():
+                start, stop = (np.array([c[end] for c in chunks], np.int64) for end in _ENDS)
+                values = [value] * len(chunks)
+                self.tag_boxes(
+                    name, values, var=var, step=step, start=start, stop=stop, replace=replace
+                )
+
+    def tag_boxes(
+        self,
+        name: str,
+        values: Any,
+        *,
+        var: str,
+        step: int,
+        start: Any,
+        stop: Any,
+        replace: bool = False,
+    ) -> None:
+        """As `run.tag_boxes`."""
+        place = self._place(step, var)
+        boxes = self._tagger.many(name, values, var, start, stop, place)
+        for first, last in zip(*(ends.tolist() for ends in boxes), strict=True) if replace else ():
+            self._tagger.remove(name, var, Removal(place.target, tuple(first), tuple(last)))
+
+    def untag(
+        self, which: Any, *, var: str | None = None, step: int | None = None, box: Any = None
+    ) -> None:
+        """As `run.untag`."""
+        if isinstance(which, Tag | Tags):
+            if var is not None or step is not None or box is not None:
+                raise UsageError(
+                    "untag takes tags from a query, or a name and a place, but not both"
+                )
+            for tag in [which] if isinstance(which, Tag) else which:
+                self._check_is_ours(tag, tag.owner)
+                removal = Removal(
+                    tag.owner,
+                    tag.start or (),
+                    tag.stop or (),
+                    msgspec.msgpack.encode(tag.value),
+                    tag.commit + 1,
+                )
+                self._tagger.remove(tag.name, tag.var, removal)
+            return
+        name, place = check_name(which, "tag"), self._place(step, var)
+        if var is None and box is not None:
+            raise UsageError(f'the box of tag "{name}" needs var=, the variable that it lies in')
+        removal = self._removal(var, place, box)
+        near = Region.of(Box(removal.start, removal.stop)) if var else None
+        found = hits.table_of(
+            Scanner(self._snapshot), Scan("tags", name, var or "", np.array([place.target]), near)
+        )
+        if not any(
+            (tag.start or (), tag.stop or ()) == (removal.start, removal.stop) for tag in found
+        ):
+            where = "the run itself" if step is None else f"step {step}"
+            where = (
+                f'exactly {Box(removal.start, removal.stop)} of "{var}" at {where}'
+                if var
+                else where
             )
-        groups.setdefault((chunk.var, chunk.step), []).append(chunk)
-    for (var, step), chunks in groups.items():
-        start, stop = (np.array([c[end] for c in chunks], np.int64) for end in ("start", "stop"))
-        tagger.many(name, [value] * len(chunks), var, start, stop, place(snapshot, step, var))
+            raise NotFoundError(
+                f'no tag "{name}" is on {where}; to remove whatever a query finds, '
+                "pass the result of run.tags(...)"
+            )
+        self._tagger.remove(name, var, removal)
+
+    def _removal(self, var: str | None, place: Place, box: Any) -> Removal:
+        if var is None or place.bounds is None:
+            return Removal(place.target, (), ())
+        region = in_indices(Region.of(box), var, self._snapshot.state.axes(var), place.shaped)
+        cells = region.within(var, place.bounds, place.shaped)
+        return Removal(place.target, cells.start, cells.stop)
+
+    def _by_place(self, on: Any) -> dict[tuple[str, int], list[Chunk]]:
+        groups: dict[tuple[str, int, str], list[Chunk]] = {}
+        for chunk in on if isinstance(on, Chunks | list | tuple) else [on]:
+            if not isinstance(chunk, Chunk):
+                raise UsageError(f"on= takes chunks that run.chunks returned, not {chunk!r}")
+            groups.setdefault((chunk.run, chunk.commit, chunk.var), []).append(chunk)
+        for first, *_ in groups.values():
+            self._check_is_ours(first, first.commit)
+        return {(chunks[0].var, chunks[0].step): chunks for chunks in groups.values()}
+
+    def _check_is_ours(self, row: Chunk | Tag, owner: int) -> None:
+        if row.run != self._snapshot.name:
+            raise UsageError(f'this row is of run "{row.run}", not of "{self._snapshot.name}"')
+        if owner != ON_RUN and not self._snapshot.state.is_live(owner):
+            raise UsageError(f'the step {row.step} of this row is no longer in run "{row.run}"')
+
+    def _place(self, step: Any, var: Any) -> Place:
+        """Where a tag goes: on the run, on a step, or within a variable as it was at that step."""
+        var = None if var is None else check_name(var, "variable")
+        if step is None and var is not None:
+            raise UsageError(f'a tag on "{var}" needs step=; inside a step, call empress.tag')
+        return Place(ON_RUN) if step is None else self._places(step_number(step), var)
+
+    def _find_place(self, step: int, var: str | None) -> Place:
+        if var is None:
+            return Place(cover.commit_at(self._snapshot, step))
+        commit, variable = cover.locate(self._snapshot, var, step, None)
+        bounds = cover.bounds(Scanner(self._snapshot), var, variable, commit)
+        return Place(commit, bounds, variable.shape is not None)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from empress.client import joining
 from empress.comm.group import Group
 from empress.core import predicate, wire
 from empress.core.errors import EmpressError, Failure, UsageError
+from empress.core.overlap import Boxes
 from empress.core.table import Table
-from empress.query import cover, engine
+from empress.query import cells, cover, engine, results
+from empress.query.cells import Probe
 from empress.query.cover import Cover, Wanted
 from empress.query.hits import Chunks, Tags
 from empress.query.reader import FileReader
@@ -37,18 +39,55 @@ class _Dismiss(Struct, tag=True):
     """Rank 0 has no more to ask in this call."""
 
 
-class _Reply(Struct, tag=True):
+class _Packed(Struct, array_like=True):
     kind: str
     arrays: dict[str, Any]
     hidden: tuple[str, ...]
-    cover: Cover | None
 
     @classmethod
-    def of(cls, table: Table, found: Cover | None) -> "_Reply":
-        return cls(type(table).__name__, table.arrays(), table.hidden, found)
+    def of(cls, table: Table) -> "_Packed":
+        return cls(type(table).__name__, table.arrays(), table.hidden)
 
     def table(self) -> Table:
         return _TABLE_TYPES[self.kind].of(self.arrays, self.hidden)
+
+
+class _Reply(Struct, tag=True):
+    """Rows, with a `cover` if they are for a read; or the probes of a search for cells."""
+
+    rows: _Packed | None = None
+    cover: Cover | None = None
+    probes: list[tuple[str, int, tuple[Any, Any], dict[str, _Packed]]] = []
+
+    @classmethod
+    def of(cls, found: Table | list[Probe], cover: Cover | None = None) -> "_Reply":
+        if isinstance(found, Table):
+            return cls(_Packed.of(found), cover)
+        return cls(
+            probes=[(*p[:3], {var: _Packed.of(t) for var, t in p.chunks.items()}) for p in found]
+        )
+
+    def found(self) -> Any:
+        if self.rows is not None:
+            return self.rows.table()
+        return [
+            Probe(run, step, Boxes(*boxes), {var: packed.table() for var, packed in chunks.items()})
+            for run, step, boxes, chunks in self.probes
+        ]
+
+
+def _dealt(found: Table | list[Probe], count: int) -> Iterator[Table | list[Probe]]:
+    """Even shares of the rows, or of the boxes that a search must read."""
+    sizes = [len(found)] if isinstance(found, Table) else [len(p.boxes.start) for p in found]
+    for first, last in itertools.pairwise(sum(sizes) * n // count for n in range(count + 1)):
+        if isinstance(found, Table):
+            yield found[first:last]
+            continue
+        own = [
+            probe._replace(boxes=probe.boxes.take(slice(max(0, first - at), max(0, last - at))))
+            for probe, at in zip(found, itertools.accumulate([0, *sizes]), strict=False)
+        ]
+        yield [probe.trimmed() for probe in own if len(probe.boxes.start)]
 
 
 class Servers:
@@ -202,17 +241,28 @@ class ServerReader:
     def ask(self, build: Callable[[], Query], deal: bool = False) -> Table:
         if self._servers.are_needless:
             return self.local.ask(build)
-        return self._collectively(build, deal)[1]
+        return self._answer(build, deal).table()
+
+    def stream(self, build: Callable[[], Query], rows: int, deal: bool = False) -> Iterator[Table]:
+        return self._answer(build, deal).search().batches(rows)
+
+    def _answer(self, build: Callable[[], Query], deal: bool) -> results.Answer:
+        query, reply = self._collectively(build, deal)
+        return results.Answer(query, self.local.finders(query), reply.found())
 
     def cover(self, build: Callable[[], Wanted], collective: bool = False) -> tuple[Cover, Table]:
-        return self._collectively(build, False) if collective else self.local.cover(build)
+        if not collective:
+            return self.local.cover(build)
+        _, reply = self._collectively(build, False)
+        assert reply.cover is not None
+        return reply.cover, reply.found()
 
-    def _collectively(self, build: Callable[[], Query | Wanted], deal: bool) -> tuple[Any, Table]:
+    def _collectively(self, build: Callable[[], Query | Wanted], deal: bool) -> tuple[Any, _Reply]:
         if self._servers.are_gone:
             raise UsageError("this handle's dedicated servers have stopped; open the store again")
         mine: Exception | None = None
         try:
-            request = wire.encode((build(), bool(deal)))
+            request = wire.encode((built := build(), bool(deal)))
         except Exception as error:
             mine, request = error, wire.encode((Failure.of(error), False))
         requests = self._group.gather(request)
@@ -229,7 +279,7 @@ class ServerReader:
         reply = wire.decode(data, _Reply | Failure)
         if isinstance(reply, Failure):
             raise mine or reply.error()
-        return reply.cover, reply.table()
+        return built, reply
 
     def _replies(self, data: bytes, count: int) -> list[bytes]:
         """On rank 0: what each of the `count` ranks that sent this request gets back."""
@@ -240,12 +290,14 @@ class ServerReader:
             runs = self.names() if request.run is None else [request.run]
             finders = [_FanOut(self._servers, self.snapshot(run)) for run in runs]
             if isinstance(request, Wanted):
-                found, table = cover.cover(request, finders[0])
-            else:
-                found, table = None, engine.answer(request, finders)
-            if not deal:
-                return [wire.encode(_Reply.of(table, found))] * count
-            ends = [len(table) * n // count for n in range(count + 1)]
-            return [wire.encode(_Reply.of(table[a:b], found)) for a, b in itertools.pairwise(ends)]
+                box, chunks = cover.cover(request, finders[0])
+                return [wire.encode(_Reply.of(chunks, box))] * count
+            is_search = request.subject == "cells"
+            found = (
+                list(cells.plan(request, finders)) if is_search else engine.answer(request, finders)
+            )
+            if deal:
+                return [wire.encode(_Reply.of(share)) for share in _dealt(found, count)]
+            return [wire.encode(_Reply.of(found))] * count
         except Exception as error:
             return [wire.encode(Failure.of(error))] * count

@@ -12,7 +12,7 @@ from empress.core import stats
 from empress.core.box import Index
 from empress.core.columns import Array
 from empress.storage.datafile import Appender, Dataset
-from empress.storage.schema import FILTERED, chunk_row
+from empress.storage.schema import FILTERED, NOT_STORED, RAW, chunk_row
 
 PACKED_BYTES = 2**20
 """Smaller blocks are copied into a pack, which gets its statistics and its write all at once."""
@@ -22,8 +22,15 @@ _SLAB_BYTES = 4 * 2**20  # the most that is ever copied of a large block
 
 class Blocks:
     def __init__(
-        self, var: str, dtype: np.dtype[Any], ndim: int, compression: str | None, file: Appender
+        self,
+        var: str,
+        dtype: np.dtype[Any],
+        ndim: int,
+        compression: str | None,
+        file: Appender | None,
     ) -> None:
+        """Without a `file`, the blocks are only measured."""
+        self.summary = file is None
         self.var = var
         self.dtype = dtype
         self.ndim = ndim
@@ -37,7 +44,7 @@ class Blocks:
         self.tiles: list[measuring.Tiles] = []
         self.datasets: list[Dataset] = []
         self._compression = compression
-        self._file = file
+        self._file: Any = file
         self._row = chunk_row(dtype.name, ndim)
 
     def flush(self) -> None:
@@ -49,9 +56,10 @@ class Blocks:
         rows = self._new_rows(boxes)
         values = np.frombuffer(b"".join(blocks), self.dtype)
         cells = np.fromiter(map(len, blocks), np.int64, len(blocks)) // self.dtype.itemsize
-        checksums = map(xxhash.xxh3_64_intdigest, blocks)
-        rows["checksum"] = np.fromiter(checksums, np.uint64, len(blocks))
-        self._store_pack(rows, values, cells.cumsum() - cells)
+        if not self.summary:
+            checksums = map(xxhash.xxh3_64_intdigest, blocks)
+            rows["checksum"] = np.fromiter(checksums, np.uint64, len(blocks))
+            self._store_pack(rows, values, cells.cumsum() - cells)
         self.tiles += measuring.record_pack(rows, values, cells)
 
     def _store_pack(self, rows: Array, values: Array, firsts: Array) -> None:
@@ -70,7 +78,8 @@ class Blocks:
         """Write one block as its own dataset, straight from the caller's memory if it can be."""
         self.flush()  # rows stay in the order of the calls
         rows = self._new_rows([box])
-        self._store_large(rows, block, mask)
+        if not self.summary:
+            self._store_large(rows, block, mask)
         self.tiles += measuring.record_block(rows, block, mask)
 
     def _store_large(self, rows: Array, block: Array, mask: Array | None) -> None:
@@ -106,7 +115,7 @@ class Blocks:
         rows = np.zeros(len(boxes), self._row)
         corners = np.frombuffer(b"".join(boxes), np.int64).reshape(len(boxes), 2, self.ndim)
         rows["start"], rows["size"] = corners[:, 0], corners[:, 1]
-        rows["dataset"] = len(self.datasets)
+        rows["dataset"], rows["codec"] = len(self.datasets), NOT_STORED if self.summary else RAW
         self.rows.append(rows)
         return rows
 

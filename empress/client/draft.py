@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from empress.client import placing
 from empress.client.blocks import PACKED_BYTES, Blocks
@@ -13,7 +14,7 @@ from empress.client.tags import Tagger, Written
 from empress.core import wire
 from empress.core.box import Index
 from empress.core.errors import UsageError, describe
-from empress.core.variable import Definition, Variable, check_name, stored_dtype
+from empress.core.variable import Definition, Variable, check_name, mixed_kinds, stored_dtype
 from empress.server.claims import Claims, Intent
 from empress.server.intake import Rows
 from empress.storage.datafile import Appender
@@ -36,13 +37,14 @@ class Draft:
         self.intent = intent
         self.file = file
         self.variables: dict[str, Blocks] = {}
-        self.tagger = Tagger(state, self.variables)
+        self.tagger = Tagger(state, self.variables, definition)
         self.completed: set[str] = set()
         self.spoiled: str | None = None
         self._state = state
         self._definition = definition
         self._empty: dict[str, Variable] = {}
         self._packed_bytes = 0
+        self._collective = 0
         self._lock = threading.Lock()
 
     def write(self, var: str, block: Any, start: Any, shape: Any) -> Written:
@@ -53,6 +55,7 @@ class Draft:
             or type(block) is not np.ndarray
             or block.dtype != blocks.dtype
             or block.ndim != blocks.ndim
+            or blocks.summary
             or (limits := blocks.shape) is None
             or not (shape is None or (type(shape) is tuple and shape == limits))
             or not 0 < block.nbytes < PACKED_BYTES
@@ -89,13 +92,22 @@ class Draft:
             self.spoiled = f'could not write "{blocks.var}": {describe(error)}'
             raise
 
-    def _write_any(self, var: str, block: Any, start: Any, shape: Any) -> Written:
+    def summarize(self, var: str, block: Any, start: Any, shape: Any) -> Written:
+        return self._write_any(var, block, start, shape, summary=True)
+
+    def _write_any(
+        self, var: str, block: Any, start: Any, shape: Any, summary: bool = False
+    ) -> Written:
         var = check_name(var, "variable")
         values, mask = placing.as_block(var, block)
         shape = None if shape is None else placing.as_shape(shape, var)
         definition = self._definition(var)
+        if (
+            earlier := self.variables.get(var) or self._state.variables.get(var)
+        ) and earlier.summary != summary:
+            raise UsageError(mixed_kinds(var, earlier.summary))
         if not values.size:
-            return self._write_nothing(var, values, start, shape or definition.shape)
+            return self._write_nothing(var, values, start, shape or definition.shape, summary)
         with self._lock:
             blocks, known = self.variables.get(var), self._state.variables.get(var)
             fixed = blocks.dtype if blocks else self._committed_dtype(var) or definition.dtype
@@ -116,7 +128,7 @@ class Draft:
                 )
             if blocks is None:
                 blocks = self.variables[var] = Blocks(
-                    var, dtype, ndim, definition.compression, self.file
+                    var, dtype, ndim, definition.compression, None if summary else self.file
                 )
             blocks.shape = shape
             box = blocks.encode_box(*start, *values.shape)
@@ -140,13 +152,23 @@ class Draft:
             )
         return blocks.shape
 
-    def _write_nothing(self, var: str, values: Any, start: Any, shape: Index | None) -> Written:
+    def _write_nothing(
+        self, var: str, values: Any, start: Any, shape: Index | None, summary: bool
+    ) -> Written:
         """A block without cells says only that the variable is in this step, and of what shape."""
         shape = values.shape if shape is None and start is None else shape
         ndim = values.ndim if shape is None else len(shape)
         provisional = self._committed_dtype(var) is None
-        self._empty[var] = Variable(values.dtype.name, ndim, shape, provisional)
+        self._empty[var] = Variable(values.dtype.name, ndim, shape, provisional, summary)
         return Written(self.tagger, var, None)
+
+    def add_collective(self, tags: Tagger, *, keep: bool) -> None:
+        """Tags that every rank gives and one keeps. Places must agree, or some would be lost."""
+        rows, _ = tags.finish()
+        places = [(each.name, each.var, each.target, each.boxes) for each in rows]
+        self._collective = xxh3_64_intdigest(wire.encode((self._collective, places, tags.removals)))
+        if keep:
+            self.tagger.absorb(tags)
 
     def rows(self, rank: int, writer: int, definitions: dict[str, Definition]) -> Rows:
         """Write what is still packed, and describe everything."""
@@ -166,12 +188,17 @@ class Draft:
         tags, unplaced = self.tagger.finish()
         claims = Claims(
             self.intent,
-            {var: Variable(b.dtype.name, b.ndim, b.shape) for var, b in self.variables.items()},
+            {
+                var: Variable(b.dtype.name, b.ndim, b.shape, summary=b.summary)
+                for var, b in self.variables.items()
+            },
             self._empty,
             definitions,
             dict(sorted(self.tagger.types.items())),
             sorted(self.tagger.targets),
+            self.tagger.removals,
             sorted(self.completed),
+            self._collective,
         )
         datasets = [dataset for blocks in self.variables.values() for dataset in blocks.datasets]
         return Rows(

@@ -184,7 +184,7 @@ def _fence(made: Plan, chosen: Settings, params: Any, application: Any) -> RunSt
     layout.create_store(store)
     folder.create()
     log = Log(folder)
-    state = log.load() if chosen.resume else RunState()
+    state = log.load()
     merged = json.dumps(json.loads(state.job.params) | given)
     job = Job(
         name.encode(errors="replace").decode(), os.environ.get("SLURM_JOB_ID"), made.clients, merged

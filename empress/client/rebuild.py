@@ -22,7 +22,7 @@ from empress.query.read import Location
 from empress.storage import compaction, disk, layout, salvage
 from empress.storage.datareader import Source
 from empress.storage.log import Log, entries, numbered
-from empress.storage.records import Abort, Close, Commit, Fence, Record
+from empress.storage.records import Abort, Close, Commit, Fence, Record, Supersede
 from empress.storage.salvage import Sealed
 from empress.storage.schema import ON_RUN, TILE_COLUMNS, Series
 from empress.storage.shard import SEGMENT_ROWS
@@ -137,6 +137,7 @@ class _Rebuild:
         """Every number gets a record. A step that cannot be made whole is left out."""
         state, history = RunState(run=self._run), []
         lost, remade, left_out = [], [], {}
+        summaries: set[str] = set()
         for number in range(1, self._head + 1):
             record = self._records.get(number)
             if record is None:
@@ -145,6 +146,10 @@ class _Rebuild:
             elif isinstance(record, Commit) and number in self._harmed and record.files:
                 sealed = salvage.describe(self._folder, record.tx, self._data.get(record.tx, []))
                 if sealed.files == record.files:
+                    stored = {var: v for var, v in record.variables.items() if not v.summary}
+                    if lost_summaries := record.variables.keys() - stored.keys():
+                        summaries |= lost_summaries
+                        record = replace(record, variables=stored)
                     self._remade[number] = sealed
                     remade.append(record.step)
                 else:
@@ -152,11 +157,17 @@ class _Rebuild:
                     record = replace(record, step=None, time=None, variables={}, files={})
             if isinstance(record, Commit) and (cut := record.rewind) is not None:
                 left_out = {n: s for n, s in left_out.items() if n == number or (s or 0) < cut}
+            if isinstance(record, Supersede):
+                record = _about_known_steps(record, state)
             state.apply(record)
             history.append(record)
         if left_out:
             self._notes.append(
                 f"the steps {_ranges([*left_out.values()])} are left out: they lack data files"
+            )
+        if summaries:
+            self._notes.append(
+                f"the recovered steps lack the summaries {', '.join(sorted(summaries))}"
             )
         if remade:
             self._notes.append(
@@ -246,6 +257,12 @@ def _commit_of(sealed: Sealed, number: int) -> Commit:
         variables=sealed.variables,
         definitions=sealed.definitions,
         files=sealed.files,
+    )
+
+
+def _about_known_steps(record: Supersede, state: RunState) -> Supersede:
+    return replace(
+        record, hidden={n: step for n, step in record.hidden.items() if state.is_live(n)}
     )
 
 

@@ -43,6 +43,10 @@ class Step:
         """As `empress.write`, on this step."""
         return self._draft.write(name, block, start, shape)
 
+    def summarize(self, name: str, block: Any, start: Any = None, shape: Any = None) -> Written:
+        """As `empress.summarize`, on this step."""
+        return self._draft.summarize(name, block, start, shape)
+
     def tag(
         self,
         name: str,
@@ -110,6 +114,11 @@ def write(name: str, block: Any, start: Any = None, shape: Any = None) -> Writte
     the whole variable. The caller may change the block as soon as this returns.
     """
     return (_current.get() or _only_open_step("write"))._draft.write(name, block, start, shape)
+
+
+def summarize(name: str, block: Any, start: Any = None, shape: Any = None) -> Written:
+    """As `write`, but keep only the block's statistics: for a quantity derived from others."""
+    return (_current.get() or _only_open_step("summarize")).summarize(name, block, start, shape)
 
 
 def tag(

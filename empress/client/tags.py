@@ -2,7 +2,7 @@
 
 import collections
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from empress.core.box import Box, Index, Region
 from empress.core.columns import Array
 from empress.core.errors import UsageError
 from empress.core.values import TagType, typed, wrong_type
-from empress.core.variable import check_name
+from empress.core.variable import Definition, check_name
 from empress.server.tagrows import TagRows, Unplaced
+from empress.storage.records import Removal, Removals
 from empress.storage.schema import THIS_COMMIT
 from empress.storage.state import RunState
 
@@ -68,10 +69,17 @@ _PLAIN_TYPES: dict[type, tuple[TagType, Any]] = {
 
 
 class Tagger:
-    def __init__(self, state: RunState, variables: Mapping[str, Blocks]) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        variables: Mapping[str, Blocks],
+        definition: Callable[[str], Definition],
+    ) -> None:
         self.types: dict[str, TagType] = {}
         self.targets: set[int] = set()
+        self.removals: Removals = {}
         self._state = state
+        self._definition = definition
         self._variables = variables
         # For each name and variable: boxes and values in turn, so that one append adds a tag.
         self._own: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
@@ -111,8 +119,8 @@ class Tagger:
 
     def many(
         self, name: str, values: Any, var: str, start: Any, stop: Any, place: Place | None = None
-    ) -> None:
-        """Tag many boxes, with a value for each or one for all."""
+    ) -> tuple[Array, Array]:
+        """Tag many boxes, with a value for each or one for all. Returns their starts and stops."""
         name, var = check_name(name, "tag"), check_name(var, "variable")
         start, stop = _corners(name, start), _corners(name, stop)
         if start.shape != stop.shape:
@@ -132,6 +140,22 @@ class Tagger:
             tag_type, plain = self._checked_all(name, values)
             self._add(Unplaced(name, var, plain, boxes=(start, stop)), place)
             self.types[name] = tag_type
+        return start, stop
+
+    def absorb(self, other: "Tagger") -> None:
+        """Take over tags on committed steps."""
+        for name, given in other.types.items():
+            if (known := self.types.get(name, given)) != given:
+                raise UsageError(wrong_type(name, known, given))
+        self.types |= other.types
+        self.targets |= other.targets
+        self._placed += other._placed
+        for name, by_var in other.removals.items():
+            for var, removals in by_var.items():
+                self.removals.setdefault(name, {}).setdefault(var, []).extend(removals)
+
+    def remove(self, name: str, var: str | None, removal: Removal) -> None:
+        self.removals.setdefault(str(name), {}).setdefault(str(var or ""), []).append(removal)
 
     def _checked(self, name: str, value: Any) -> tuple[str, TagType, Any]:
         if type(name) is not str or name not in self.types:
@@ -152,7 +176,11 @@ class Tagger:
 
     def _add(self, tags: Unplaced, place: Place | None) -> None:
         if place is not None and place.bounds is not None:
-            self._keep(tags.placed(place.target, place.bounds, place.shaped))
+            self._keep(
+                tags.placed(
+                    place.target, place.bounds, place.shaped, self._definition(tags.var).axes
+                )
+            )
         elif not self._place_here(tags):
             known = self._state.variables.get(tags.var)
             if known is not None and tags.region is not None:
@@ -164,7 +192,8 @@ class Tagger:
         blocks = self._variables.get(tags.var)
         if blocks is None or blocks.shape is None:
             return False
-        self._keep(tags.placed(THIS_COMMIT, Box((0,) * blocks.ndim, blocks.shape), True))
+        bounds = Box((0,) * blocks.ndim, blocks.shape)
+        self._keep(tags.placed(THIS_COMMIT, bounds, True, self._definition(tags.var).axes))
         return True
 
     def _keep(self, rows: TagRows) -> None:

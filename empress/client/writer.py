@@ -1,16 +1,18 @@
 """One rank's sequence of transactions on a run."""
 
 import concurrent.futures
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from empress.client import placing
+from empress.client import editing, placing
 from empress.client.draft import Draft
 from empress.client.joining import Joined
 from empress.client.tags import Tagger
 from empress.comm import world
 from empress.comm.group import Group
+from empress.core.coordinates import check_fit, coordinates
 from empress.core.errors import (
     AbortedError,
     EmpressError,
@@ -19,7 +21,7 @@ from empress.core.errors import (
     describe,
 )
 from empress.core.variable import Definition, check_name, stored_dtype
-from empress.query.cover import step_number, time_value
+from empress.query.request import step_number, time_value
 from empress.server.claims import Intent
 from empress.server.intake import Rows
 from empress.server.member import Member, logger
@@ -27,6 +29,7 @@ from empress.server.plan import Plan
 from empress.storage import codec, layout
 from empress.storage.datafile import Appender
 from empress.storage.log import Log
+from empress.storage.records import Record, Supersede
 from empress.storage.state import RunState
 from empress.tx.protocol import Outcome
 from empress.tx.tree import MAX_GROUP_SIZE
@@ -71,7 +74,9 @@ class Writer:
     def definition(self, var: str) -> Definition:
         return self.definitions.get(var) or self.state.definitions.get(var, _UNDEFINED)
 
-    def define(self, var: str, shape: Any, dtype: Any, units: Any, compression: Any) -> None:
+    def define(
+        self, var: str, shape: Any, dtype: Any, units: Any, compression: Any, axes: tuple[Any, ...]
+    ) -> None:
         self._check_open()
         self.wait()
         var = check_name(var, "variable")
@@ -84,9 +89,10 @@ class Writer:
             None if shape is None else placing.as_shape(shape, var),
             None if units is None else str(units),
             compression,
+            coordinates(var, *axes),
         )
         known = self.state.variables.get(var)
-        if known and new.dtype not in (None, known.dtype):
+        if known and not known.provisional and new.dtype not in (None, known.dtype):
             raise UsageError(f'"{var}" is {known.dtype} in this run, and cannot become {new.dtype}')
         if known and new.shape is not None and len(new.shape) != known.ndim:
             raise UsageError(
@@ -95,7 +101,10 @@ class Writer:
         old = self.definition(var)
         if old.dtype is not None and new.dtype not in (None, old.dtype):
             raise UsageError(f'"{var}" is defined as {old.dtype}, and cannot become {new.dtype}')
-        self.definitions[var] = old.updated(new)
+        new = old.updated(new)
+        if new.shape is not None:
+            check_fit(var, new.axes, len(new.shape), new.shape)
+        self.definitions[var] = new
 
     def rewind(self, step: Any) -> None:
         self._check_between_steps("rewind")
@@ -111,18 +120,31 @@ class Writer:
 
         return self._begin(intent)
 
-    def tag(self, add: Callable[[Tagger], None]) -> None:
-        """Commit some tags; inside a step, they commit with it. Only rank 0's are stored."""
+    @contextlib.contextmanager
+    def tagging(self) -> Iterator[Tagger]:
+        """Commit some tags; inside a step, they commit with it. Rank 0's values are stored."""
         own_transaction = self._draft is None
         draft = self._draft or self._begin(lambda: Intent("tag", rewind=self.rewinding))
         try:
-            add(draft.tagger if self._group.rank == 0 else Tagger(self.state, {}))
+            mine = Tagger(self.state, {}, self.definition)
+            yield mine
+            draft.add_collective(mine, keep=self._group.rank == 0)
         except BaseException as error:
             if own_transaction:
                 self.end(error)
             raise
         if own_transaction:
             self.end(None)
+
+    def edit(self, record: Callable[[str], Supersede]) -> None:
+        """Collective. Rank 0 appends the record, and all ranks learn of it."""
+        self._check_between_steps("delete or hide anything")
+        self.wait()
+
+        def append(offers: list[bool]) -> list[Record]:
+            return editing.commit(self.member.log, self.state.copy(), record)
+
+        self.member.learn(self._group.decide(lambda: True, bool, append, list[Record]))
 
     def close(self, error: BaseException | None = None) -> None:
         """With an `error`, leave without waiting for anybody."""

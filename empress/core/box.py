@@ -1,6 +1,8 @@
 """Boxes: half-open ranges of global indices, and the ways in which users write them."""
 
+import itertools
 import math
+import numbers
 import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -70,16 +72,30 @@ class Axis(msgspec.Struct, frozen=True, array_like=True):
 _WHOLE_AXIS = Axis()
 
 
+class Interval(msgspec.Struct, frozen=True, array_like=True):
+    """Coordinates along a named axis, with both ends included; or one point."""
+
+    axis: str
+    low: float
+    high: float
+    is_point: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.axis}={self.low:g}" + ("" if self.is_point else f":{self.high:g}")
+
+
 class Region(msgspec.Struct, frozen=True):
     """A box as a user gave it, before the variable's shape is known.
 
     As in NumPy, slices are clipped to the shape and unnamed axes are taken whole.
     A `Box` is `exact`: it names every axis, and is not clipped.
+    A dict names axes and gives `physical` coordinates, which `core.coordinates` turns into indices.
     """
 
     axes: tuple[Axis, ...] = ()
     ellipsis: int | None = None
     exact: bool = False
+    physical: tuple[Interval, ...] = ()
 
     @classmethod
     def of(cls, box: Any) -> "Region":
@@ -89,6 +105,8 @@ class Region(msgspec.Struct, frozen=True):
             return box
         if isinstance(box, Box):
             return cls(tuple(map(Axis, box.start, box.stop)), exact=True)
+        if isinstance(box, dict):
+            return cls(physical=tuple(itertools.starmap(_interval, box.items())))
         axes: list[Axis] = []
         ellipsis = None
         for item in box if isinstance(box, tuple) else (box,):
@@ -100,7 +118,7 @@ class Region(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> "Region":
-        """Read the command line's form, such as `0:64,:,32`."""
+        """Read the command line's form, such as `0:64,:,32` or `x=0.1:0.5,z=2`."""
 
         def item(part: str) -> Any:
             if part.strip() == "...":
@@ -108,10 +126,18 @@ class Region(msgspec.Struct, frozen=True):
             ends = [int(end) if end.strip() else None for end in part.split(":")]
             return slice(*ends) if len(ends) > 1 else int(part)
 
+        def physical(part: str) -> tuple[str, Any]:
+            name, ends = part.rsplit("=", 1)
+            found = [float(end) if end.strip() else None for end in ends.split(":")]
+            return name.strip(), found if len(found) > 1 else found[0]
+
+        parts = text.strip().strip("[]()").split(",")
         try:
-            items = tuple(map(item, text.strip().strip("[]()").split(",")))
+            items = dict(map(physical, parts)) if "=" in text else tuple(map(item, parts))
         except (TypeError, ValueError):
-            raise UsageError(f'cannot read the box "{text}"; write it like 0:64,:,32') from None
+            raise UsageError(
+                f'cannot read the box "{text}"; write 0:64,:,32 or x=0.1:0.5,z=2'
+            ) from None
         return cls.of(items)
 
     @property
@@ -158,9 +184,26 @@ class Region(msgspec.Struct, frozen=True):
             str(axis.start) if axis.dropped else f"{axis.start}:{axis.stop}".replace("None", "")
             for axis in self.axes
         ]
+        parts += map(str, self.physical)
         if self.ellipsis is not None:
             parts.insert(self.ellipsis, "...")
         return f"[{', '.join(parts)}]"
+
+
+def _interval(axis: Any, ends: Any) -> Interval:
+    if isinstance(ends, slice) and ends.step is None:
+        ends = ends.start, ends.stop
+    is_point = not isinstance(ends, tuple | list)
+    pair = [ends, ends] if is_point else list(ends)
+    if len(pair) == 2 and not is_point:
+        pair = [-math.inf if pair[0] is None else pair[0], math.inf if pair[1] is None else pair[1]]
+    numeric = len(pair) == 2 and all(isinstance(end, numbers.Real) for end in pair)
+    if not isinstance(axis, str) or not numeric or not pair[0] <= pair[1]:
+        raise UsageError(
+            'a box in physical units maps axes to numbers or rising pairs, as in {"x": (0.1, 0.5), '
+            f'"z": 2}}; it cannot hold {axis!r}: {ends!r}'
+        )
+    return Interval(str(axis), float(pair[0]), float(pair[1]), is_point)
 
 
 def _axis(item: Any) -> Axis:

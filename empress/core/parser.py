@@ -17,7 +17,7 @@ from empress.core.wire import WideInteger
 MAX_LENGTH = 100_000
 MAX_NESTING = 64
 
-SUBJECTS = ("chunks", "tags", "steps", "runs", "variables", "tag_types")
+SUBJECTS = ("chunks", "cells", "tags", "steps", "runs", "variables", "tag_types")
 
 _TOKEN = re.compile(
     r"""\s*(?:

@@ -163,6 +163,8 @@ def _range_verdict(check: Check, low: Any, high: Any, exact: bool) -> Verdict:
     if check.op == "in":
         spans = (holds(low, "<=", value) & holds(high, ">=", value) for value in check.value)
         return Verdict(functools.reduce(operator.or_, spans, np.False_), np.False_)
+    if check.op == "true":
+        return _range_verdict(Check("!=", 0), low, high, exact)
     if check.op == "isnan":
         return Verdict(np.False_, np.False_)
     return SOME

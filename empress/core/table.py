@@ -60,6 +60,7 @@ class Table:
     """
 
     row_type: ClassVar[type[Row]] = Row
+    explainer: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -108,6 +109,16 @@ class Table:
         table = object.__new__(type(self))
         table.__dict__.update(self.__dict__)
         return table
+
+    def view(self) -> Self:
+        """The same rows and loaded columns, under another object."""
+        return self.__copy__()
+
+    def explain(self) -> Any:
+        """The chunks and bytes that this table's query considered, skipped and read."""
+        if self.explainer is None:
+            raise UsageError("this table is not the result of a query")
+        return self.explainer()
 
     def __len__(self) -> int:
         return self._length

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from empress.core.box import Index
+from empress.core.coordinates import Coordinate
 from empress.core.errors import ConflictError, UsageError
 
 MAX_NAME_BYTES = 1024
@@ -22,6 +23,7 @@ class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
     ndim: int
     shape: Index | None = None
     provisional: bool = False
+    summary: bool = False  # only its statistics are kept
 
 
 class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,6 +33,7 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
     shape: Index | None = None
     units: str | None = None
     compression: str | None = None
+    axes: tuple[Coordinate, ...] | None = None
 
     def updated(self, newer: "Definition") -> "Definition":
         given = {k: v for k, v in msgspec.structs.asdict(newer).items() if v is not None}
@@ -62,8 +65,17 @@ def stored_dtype(dtype: Any, var: str) -> np.dtype[Any]:
     return np.dtype(parsed.name)
 
 
+def mixed_kinds(name: str, summary: bool) -> str:
+    had, other = ("summarize", "write") if summary else ("write", "summarize")
+    return (
+        f'"{name}" was given to {had} in this run, and cannot go to {other} too; use another name'
+    )
+
+
 def check_same_type(name: str, known: Variable, new: Variable) -> None:
     """Refuse a variable whose type or number of axes differs from what the run holds."""
+    if known.summary != new.summary:
+        raise ConflictError(mixed_kinds(name, known.summary))
     if known.ndim != new.ndim or (known.dtype != new.dtype and not known.provisional):
         raise ConflictError(
             f'"{name}" is {known.dtype} with {known.ndim} axes in this run, '

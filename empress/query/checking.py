@@ -7,9 +7,11 @@ import numpy as np
 
 from empress.core import predicate
 from empress.core.box import Region
-from empress.core.errors import NotFoundError, QueryError, UsageError, unknown
+from empress.core.coordinates import in_indices
+from empress.core.errors import EmpressError, NotFoundError, QueryError, UsageError, unknown
 from empress.core.parser import point_at
 from empress.core.predicate import Check, Field, Test
+from empress.query.read import not_stored
 from empress.query.request import Query
 from empress.storage.snapshot import Snapshot
 
@@ -34,6 +36,7 @@ FIELDS: dict[str, dict[str, str | None]] = {
 
 _FILTERS = {
     "chunks": ("var", "region", "steps"),
+    "cells": ("region", "steps", "also"),
     "tags": ("name", "var", "region", "steps"),
     "steps": ("var", "region", "steps"),
     "runs": ("var", "region", "steps"),
@@ -44,9 +47,16 @@ _FILTERS = {
 
 def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
     """A name is known if any of the runs knows it."""
-    for option, shown in (("name", "tag name"), ("region", "box")):
-        if getattr(query, option) is not None and option not in _FILTERS[query.subject]:
+    for option, shown in (
+        ("name", "tag name"),
+        ("region", "box"),
+        ("var", "var="),
+        ("also", "also="),
+    ):
+        if getattr(query, option) not in (None, ()) and option not in _FILTERS[query.subject]:
             raise UsageError(f"a query for {query.subject} takes no {shown}")
+    if query.subject == "cells":
+        _check_cells(query, snapshots)
     if not snapshots:
         return
     if query.var is not None and not any(knows_variable(s, query.var) for s in snapshots):
@@ -56,7 +66,7 @@ def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
         known = {tag for s in snapshots for tag in s.state.tag_types}
         raise _misnamed("tag", query.name, known, snapshots)
     if query.region is not None:
-        _check_region(query.region, query.var, snapshots)
+        _check_region(query, query.region, snapshots)
     for test in predicate.tests(query.where):
         for field in _fields(test):
             try:
@@ -69,18 +79,58 @@ def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
                 raise type(error)(str(error) + point_at(query.text, field)) from None
 
 
-def _check_region(region: Region, var: str | None, snapshots: Sequence[Snapshot]) -> None:
+def _check_region(query: Query, region: Region, snapshots: Sequence[Snapshot]) -> None:
     """A box has to suit one of the variables asked about. Scans pass over the others."""
+    named = cell_variables(query) if query.subject == "cells" else query.var and [query.var]
     refusal = None
-    for variables in (snapshot.state.variables for snapshot in snapshots):
-        for name in variables if var is None else variables.keys() & {var}:
+    for state in (snapshot.state for snapshot in snapshots):
+        for var, variable in state.variables.items():
+            if named and var not in named:
+                continue
+            shaped = variable.shape is not None
             try:
-                region.expand(name, variables[name].ndim, variables[name].shape is not None)
+                in_indices(region, var, state.axes(var), shaped).expand(var, variable.ndim, shaped)
                 return
-            except UsageError as error:
-                refusal = error if refusal is None or region.fits(variables[name].ndim) else refusal
+            except EmpressError as error:
+                refusal = error if refusal is None or region.fits(variable.ndim) else refusal
     if refusal is not None:
         raise refusal
+
+
+def cell_variables(query: Query) -> list[str]:
+    """The variables in a condition on cells, in the order of their first mention."""
+    tests = predicate.tests(query.where)
+    return list(dict.fromkeys(field.name for test in tests for field in _fields(test)))
+
+
+def _check_cells(query: Query, snapshots: Sequence[Snapshot]) -> None:
+    if query.where is None:
+        raise QueryError('a search for cells needs a condition, such as "temperature > 900"')
+    fields = [field for test in predicate.tests(query.where) for field in _fields(test)]
+    for field in (*fields, *(Field(var, magnitude=True) for var in query.also)):
+        place = point_at(query.text, field)
+        if field.space != "column":
+            raise QueryError(f"a condition on cells names only variables, not {field}{place}")
+        known = [v for s in snapshots if (v := s.state.variables.get(field.name))]
+        if snapshots and not known:
+            names = {var for s in snapshots for var in s.variables}
+            raise NotFoundError(
+                f"{unknown('variable', field.name, names, _place(snapshots))}{place}"
+            )
+        if any(variable.summary for variable in known):
+            raise not_stored(field.name)
+        if not field.magnitude and any(v.dtype.startswith("complex") for v in known):
+            raise QueryError(f'"{field.name}" is complex; compare abs({field.name}){place}')
+    for snapshot in snapshots:
+        variables = snapshot.state.variables
+        ndims = {
+            variables[v].ndim: v for v in (*cell_variables(query), *query.also) if v in variables
+        }
+        if len(ndims) > 1:
+            described = " and ".join(f'"{var}" has {ndim}' for ndim, var in ndims.items())
+            raise QueryError(
+                f"the variables of a search need the same number of axes, but {described}"
+            )
 
 
 def knows_variable(snapshot: Snapshot, var: str) -> bool:
@@ -142,6 +192,8 @@ def _types(query: Query, field: Field, snapshots: Sequence[Snapshot]) -> set[str
             known = {name for params in runs for name in params}
             raise unknown("parameter", field.name, known, _place(snapshots))
         return {type_of(params[field.name]) for params in runs if field.name in params}
+    if query.subject == "cells":
+        return {_NUMBER}
     fields = FIELDS[query.subject]
     if field.name not in fields:
         error = unknown("column", field.name, fields, query.subject)
@@ -151,7 +203,7 @@ def _types(query: Query, field: Field, snapshots: Sequence[Snapshot]) -> set[str
         elif field.name in ("start", "stop"):
             hint = "to search by place, give a box"
         elif any(knows_variable(s, field.name) for s in snapshots):
-            hint = f"for the variable, write var = '{field.name}'; for its values, min or max"
+            hint = f"for the variable, write var = '{field.name}'; for its values, min, max or find"
         raise QueryError(f"{error} ({hint})")
     if field.name == "value" and query.name is not None:
         return _tag_types(query.name, snapshots)

@@ -1,22 +1,21 @@
 """What `run.read` needs from the catalog: which step is meant, its shape, and the chunks."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from empress.core.box import Box, Region, as_index
+from empress.core.box import Box, Region
+from empress.core.coordinates import in_indices
 from empress.core.errors import NotFoundError, UsageError, unknown
 from empress.core.overlap import Boxes
 from empress.core.table import Table
 from empress.core.variable import Variable
 from empress.query import hits
+from empress.query.read import not_stored
+from empress.query.request import TIME_TOLERANCE, step_number, time_value
 from empress.query.scan import Finder, Scan
 from empress.storage.snapshot import Snapshot
-
-_TIME_TOLERANCE = 1e-12
 
 
 class Wanted(Struct, frozen=True, tag=True):
@@ -47,27 +46,14 @@ class Cover(Struct, frozen=True):
     shape: tuple[int, ...]
 
 
-def step_number(step: Any) -> int:
-    if isinstance(step, bool) or not isinstance(step, numbers.Integral):
-        raise UsageError(f"a step's number is an integer, not {step!r}")
-    return as_index(step, "the step number")[0]
-
-
-def time_value(time: Any) -> float:
-    if isinstance(time, np.ndarray) and not time.ndim:
-        time = time[()]
-    if not isinstance(time, numbers.Real) or not math.isfinite(time):
-        raise UsageError(f"a step's time is a finite number, not {time!r}")
-    return float(time)
-
-
 def cover(wanted: Wanted, finder: Finder) -> tuple[Cover, Table]:
     snapshot, var = finder.snapshot, wanted.var
     commit, variable = locate(snapshot, var, wanted.step, wanted.time)
-    box = wanted.region.within(
-        var, bounds(finder, var, variable, commit), variable.shape is not None
-    )
-    axes = wanted.region.expand(var, variable.ndim, False)
+    if variable.summary:
+        raise not_stored(var)
+    region = in_indices(wanted.region, var, snapshot.state.axes(var), variable.shape is not None)
+    box = region.within(var, bounds(finder, var, variable, commit), variable.shape is not None)
+    axes = region.expand(var, variable.ndim, False)
     shape = tuple(n for n, axis in zip(box.shape, axes, strict=True) if not axis.dropped)
     chunks = hits.table_of(finder, Scan("chunks", None, var, np.array([commit]), Region.of(box)))
     step = snapshot.commit(commit).step
@@ -116,12 +102,16 @@ def commit_at(snapshot: Snapshot, step: int | None, time: float | None = None) -
     state = snapshot.state
     if time is not None:
         distance = np.abs(state.times - time)
-        close = distance <= _TIME_TOLERANCE * np.maximum(abs(time), np.abs(state.times))
+        close = distance <= TIME_TOLERANCE * np.maximum(abs(time), np.abs(state.times))
         if close.any():
             return int(state.commits[distance == distance[close].min()][-1])
         raise _no_such(snapshot, "time", time, state.times[~np.isnan(state.times)])
     row = state.steps.searchsorted(step)
     if row == len(state.steps) or state.steps[row] != step:
+        if any(number == step for number, _ in state.hidden.values()):
+            raise NotFoundError(
+                f'step {step} of run "{snapshot.name}" is hidden; run.show({step}) shows it'
+            )
         raise _no_such(snapshot, "number", step, state.steps)
     return int(state.commits[row])
 

@@ -13,7 +13,7 @@ from empress.core.predicate import SOME, Field, Test, Verdict
 from empress.core.table import Table
 from empress.query import hits, rows
 from empress.query.checking import STATISTICS, check
-from empress.query.per_step import distinct_owners, passing_steps
+from empress.query.per_step import chosen_commits, distinct_owners, passing_steps
 from empress.query.request import Query
 from empress.query.scan import Finder, Scan, constant, tag_scan
 from empress.storage.schema import ON_RUN
@@ -51,8 +51,8 @@ def answer(query: Query, finders: Sequence[Finder]) -> Table:
 def _owners(query: Query, snapshot: Snapshot) -> Array | None:
     """The commits of the steps that the query can be about; None for all, and the run."""
     state = snapshot.state
-    if query.steps is not None:
-        return state.commits[query.steps.rows(state.steps)]
+    if (chosen := chosen_commits(query, snapshot)) is not None:
+        return chosen
     if query.where is None or not any(map(_is_about_steps, predicate.tests(query.where))):
         return None
 
@@ -134,12 +134,12 @@ def _runs(query: Query, finder: Finder) -> Table:
     state, job = snapshot.state, snapshot.state.job
     date = datetime.datetime.fromtimestamp(state.created, datetime.UTC)
     row = (
-        *(snapshot.name, len(state.steps), int(state.steps[-1]) if len(state.steps) else None),
+        *(snapshot.name, len(state.steps), state.last_step()),
         *("open" if state.writer else "closed", job.ranks, job.application, job.job_id),
         *(date.isoformat(timespec="seconds"), json.dumps(snapshot.params, ensure_ascii=False)),
     )
     table = Table.of_rows(_RUN_COLUMNS, [row])
-    owners = None if query.steps is None else state.commits[query.steps.rows(state.steps)]
+    owners = chosen_commits(query, snapshot)
 
     def special(test: Test) -> Any:
         if test.field.space != "tag":
@@ -147,8 +147,10 @@ def _runs(query: Query, finder: Finder) -> Table:
         return np.array([len(_tagged_owners(query, finder, test, owners)) > 0])
 
     keep = _passing(query, snapshot, table, special)
-    if query.var is not None or query.region is not None or query.steps is not None:
-        scoped = Query("steps", var=query.var, region=query.region, steps=query.steps)
+    if query.var is not None or query.region is not None or owners is not None:
+        scoped = Query(
+            "steps", var=query.var, region=query.region, steps=query.steps, times=query.times
+        )
         keep &= len(_steps(scoped, finder)) > 0
     return table[keep]
 
@@ -156,9 +158,10 @@ def _runs(query: Query, finder: Finder) -> Table:
 def _variables(query: Query, finder: Finder) -> Table:
     snapshot = finder.snapshot
     state, variables = snapshot.state, snapshot.variables
-    if query.steps is not None:
-        commits = state.commits[query.steps.rows(state.steps)].tolist()
-        variables = {k: v for n in commits for k, v in snapshot.commit(n).variables.items()}
+    if (commits := chosen_commits(query, snapshot)) is not None:
+        variables = {
+            k: v for n in commits.tolist() for k, v in snapshot.commit(n).variables.items()
+        }
     found = [
         (
             snapshot.name,

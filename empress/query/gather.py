@@ -46,23 +46,47 @@ class _Cuts(NamedTuple):
 
 def gather(chunks: Table, box: Box, out: Array, fill: Any, what: str) -> Array | None:
     """Fill `out` with `box`. Returns a mask if some cells are masked and there is no `fill`."""
-    start, size = (
-        chunks["start"].reshape(len(chunks), out.ndim),
-        chunks["size"].reshape(len(chunks), out.ndim),
-    )
-    first = np.maximum(start, box.start).astype(np.int64, copy=False)
-    extent = np.minimum(start + size, box.stop).astype(np.int64, copy=False) - first
-    if extent.prod(axis=1).sum() < out.size:
+    cuts = _cuts(chunks, box)
+    if cuts.extent.prod(axis=1).sum() < out.size:
         if fill is None:
-            gap = overlap.find_gap(Boxes(start, start + size), box) if len(chunks) else box
+            gap = overlap.find_gap(Boxes(chunks["start"], chunks["stop"]), box) if chunks else box
             raise UnwrittenError(
                 f"nobody wrote the cells {gap} of {what}; "
                 "read a box without them, or pass fill=... to stand in for them"
             )
         out[...] = fill
+    mask = _copy(chunks, cuts, out)
+    if mask is not None and fill is not None:
+        np.copyto(out, fill, where=mask)
+        return None
+    return mask
+
+
+def gather_known(chunks: Table, box: Box, out: Array) -> Array | None:
+    """Fill `out` with what there is of `box`. Returns a mask of the cells that have no value."""
+    cuts = _cuts(chunks, box)
+    if cuts.extent.prod(axis=1).sum() == out.size:
+        return _copy(chunks, cuts, out)
+    out[...] = 0
+    unknown = np.ones(out.shape, bool)
+    for to, extent in zip(cuts.to.tolist(), cuts.extent.tolist(), strict=True):
+        unknown[_slices(to, extent)] = False
+    masked = _copy(chunks, cuts, out)
+    return unknown if masked is None else unknown | masked
+
+
+def _cuts(chunks: Table, box: Box) -> _Cuts:
+    start, size = (chunks[name].reshape(len(chunks), len(box.start)) for name in ("start", "size"))
+    corner, end = np.array([box.start, box.stop], np.int64)
+    first = np.maximum(start, corner)
+    extent = np.minimum(start + size, end) - first
+    return _Cuts(
+        np.arange(len(chunks)), chunks["offset"], size, first - start, extent, first - corner
+    )
+
+
+def _copy(chunks: Table, cuts: _Cuts, out: Array) -> Array | None:
     mask = np.zeros(out.shape, bool) if chunks["mask_offset"].any() else None
-    to = first - np.array(box.start, np.int64)
-    cuts = _Cuts(np.arange(len(chunks)), chunks["offset"], size, first - start, extent, to)
     plain = (chunks["codec"] | chunks["mask_offset"]) == 0
     for source, rows in _by_value(chunks["source"]):
         with DataFile(Source.parse(source)) as file:
@@ -70,9 +94,6 @@ def gather(chunks: Table, box: Box, out: Array, fill: Any, what: str) -> Array |
                 _copy_special(file, _location(chunks, row), cuts.take(row), out, mask)
             for order, same in _by_value(chunks["order"][rows := rows[plain[rows]]]):
                 _copy_plain(file, chunks, cuts.take(rows[same]), out, bool(order))
-    if mask is not None and fill is not None:
-        np.copyto(out, fill, where=mask)
-        return None
     return mask
 
 

@@ -80,8 +80,9 @@ class Chunks(Table):
         return read.read_chunks(map(read.Location, *map(self.values, read.Location._fields)))
 
 
-def table_of(finder: Finder, scan: Scan) -> Any:
-    hits = _Hits(finder, scan)
+def table_of(finder: Finder, scan: Scan, parts: list[Part] | None = None) -> Any:
+    """`parts` are the scan's rows, if the caller has them already."""
+    hits = _Hits(finder, scan, finder.scan(scan) if parts is None else parts)
     if scan.kind == "chunks":
         return Chunks(CHUNK_COLUMNS, hits.count, hits.column, _CHUNK_EXTRAS)
     return Tags(TAG_COLUMNS, hits.count, hits.column, _TAG_EXTRAS)
@@ -99,10 +100,10 @@ def no_rows(subject: str, names: tuple[str, ...]) -> Table:
 class _Hits:
     """The rows of a scan, ordered by step, then by name and variable, then as they were written."""
 
-    def __init__(self, finder: Finder, scan: Scan) -> None:
+    def __init__(self, finder: Finder, scan: Scan, parts: list[Part]) -> None:
         self._finder = finder
         self._scan = scan
-        self._parts = finder.scan(scan)
+        self._parts = parts
         self._generation = finder.snapshot.generation
         self.count = sum([part.count for part in self._parts])
 

@@ -10,8 +10,26 @@ from empress.core.columns import Array
 from empress.core.errors import QueryError
 from empress.core.predicate import Field, Test
 from empress.query.checking import STATISTICS
+from empress.query.cover import commit_at
+from empress.query.request import TIME_TOLERANCE, Query
 from empress.query.rows import Part
 from empress.query.scan import Finder, Scan, constant
+from empress.storage.snapshot import Snapshot
+
+
+def chosen_commits(query: Query, snapshot: Snapshot) -> Array | None:
+    """The commits of the steps that `steps=` and `time=` choose; None if neither is given."""
+    state = snapshot.state
+    if query.steps is None and query.times is None:
+        return None
+    rows = slice(None) if query.steps is None else query.steps.rows(state.steps)
+    if query.times is None:
+        return state.commits[rows]
+    first, last = query.times
+    if first == last and query.run is not None:
+        commit_at(snapshot, None, first)  # raises, with the nearest times, if no step has it
+    times, slack = state.times[rows], TIME_TOLERANCE * np.abs(state.times[rows])
+    return state.commits[rows][(times + slack >= first) & (times - slack <= last)]
 
 
 def _gathered(finder: Finder, scan: Scan, column: Callable[[Part], Any]) -> list[Any]:

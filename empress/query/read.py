@@ -10,10 +10,11 @@ import xxhash
 
 from empress.core.box import Box, Index
 from empress.core.columns import Array
-from empress.core.errors import DamagedError
+from empress.core.errors import DamagedError, UsageError
 from empress.core.stats import pieces
 from empress.storage.datafile import dataset_path
 from empress.storage.datareader import DataFile, Source
+from empress.storage.schema import NOT_STORED
 
 SLAB_BYTES = 2**20
 """Large chunks move in slabs this big, so that the checksum finds each one in the cache."""
@@ -52,15 +53,28 @@ LOCATION_COLUMNS = Location._fields[4:]
 
 
 def read_chunk(chunk: Location) -> Array:
-    with DataFile(Source.parse(chunk.source)) as file:
+    with _opened(chunk) as file:
         return read_from(file, chunk)
 
 
 def read_chunks(chunks: Iterable[Location]) -> Iterator[Array]:
-    for source, neighbours in itertools.groupby(chunks, lambda chunk: chunk.source):
-        with DataFile(Source.parse(source)) as file:
-            for chunk in neighbours:
+    for _, neighbours in itertools.groupby(chunks, lambda chunk: chunk.source):
+        with _opened(first := next(neighbours)) as file:
+            for chunk in itertools.chain([first], neighbours):
                 yield read_from(file, chunk)
+
+
+def not_stored(var: str) -> UsageError:
+    return UsageError(
+        f'"{var}" was summarized, so only its statistics exist; '
+        "find chunks by them, and read its ingredients with run.read(..., box=chunk.box)"
+    )
+
+
+def _opened(chunk: Location) -> DataFile:
+    if chunk.codec == NOT_STORED:
+        raise not_stored(chunk.var)
+    return DataFile(Source.parse(chunk.source))
 
 
 def read_from(file: DataFile, chunk: Location) -> Array:

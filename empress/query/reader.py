@@ -1,13 +1,14 @@
 """The one interface behind every handle, and its plainest form: reading the files oneself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from empress.core.errors import unknown
+from empress.core.errors import StorageError, unknown
 from empress.core.table import Table
-from empress.query import cover, engine
+from empress.query import cells, cover, engine
 from empress.query.cover import Cover, Wanted
 from empress.query.request import Query
+from empress.query.results import Answer
 from empress.query.scan import Finder, Scanner
 from empress.storage import layout
 from empress.storage.log import Log
@@ -25,6 +26,9 @@ class Reader(Protocol):
     def snapshot(self, run: str) -> Snapshot: ...
 
     def ask(self, build: Callable[[], Query], deal: bool = False) -> Table: ...
+
+    def stream(self, build: Callable[[], Query], rows: int, deal: bool = False) -> Iterator[Table]:
+        """The cells of a search, in batches."""
 
     def cover(
         self, build: Callable[[], Wanted], collective: bool = False
@@ -55,23 +59,41 @@ class FileReader:
         self._finders[snapshot.name] = Scanner(snapshot)
 
     def names(self) -> list[str]:
-        return list(self._heads)
+        return [run for run in self._heads if not self._is_deleted(run)]
 
-    def finder(self, run: str) -> Finder:
+    def _is_deleted(self, run: str) -> bool:
+        try:
+            return self._loaded(run).snapshot.state.is_deleted
+        except StorageError:
+            return False  # a damaged run is there, and raises when it is used
+
+    def _loaded(self, run: str) -> Scanner:
         if run not in self._finders:
-            if run not in self._heads:
-                raise unknown("run", run, self._heads, self.path)
             log, head = self._heads[run]
             self._finders[run] = Scanner(Snapshot(log, log.load(head)))
         return self._finders[run]
+
+    def finder(self, run: str) -> Finder:
+        if run not in self._heads or (finder := self._loaded(run)).snapshot.state.is_deleted:
+            raise unknown("run", run, self.names(), self.path)
+        return finder
+
+    def finders(self, query: Query) -> list[Finder]:
+        return [self.finder(run) for run in (self.names() if query.run is None else (query.run,))]
 
     def snapshot(self, run: str) -> Snapshot:
         return self.finder(run).snapshot
 
     def ask(self, build: Callable[[], Query], deal: bool = False) -> Table:
-        query = build()
-        runs = self._heads if query.run is None else (query.run,)
-        return engine.answer(query, [self.finder(run) for run in runs])
+        return self._answer(build()).table()
+
+    def stream(self, build: Callable[[], Query], rows: int, deal: bool = False) -> Iterator[Table]:
+        return self._answer(build()).search().batches(rows)
+
+    def _answer(self, query: Query) -> Answer:
+        finders = self.finders(query)
+        respond = cells.plan if query.subject == "cells" else engine.answer
+        return Answer(query, finders, respond(query, finders))
 
     def cover(self, build: Callable[[], Wanted], collective: bool = False) -> tuple[Cover, Table]:
         wanted = build()
@@ -79,7 +101,7 @@ class FileReader:
 
     def refresh(self, run: str | None = None) -> None:
         if run is not None:
-            log = Log(self.snapshot(run).log.folder)
+            log = Log(self._heads[run][0].folder)
             self.adopt(Snapshot(log, log.load()))
             return
         logs = {run: Log(folder) for run, folder in layout.list_runs(self.path).items()}

@@ -1,5 +1,7 @@
 """A query as a value: built from a user's arguments, sent anywhere, and answered the same."""
 
+import math
+import numbers
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +14,22 @@ from empress.core.columns import Array
 from empress.core.errors import UsageError
 from empress.core.parser import SortKey, parse_condition, parse_order, parse_statement
 from empress.core.predicate import Node
+
+TIME_TOLERANCE = 1e-12
+
+
+def step_number(step: Any) -> int:
+    if isinstance(step, bool) or not isinstance(step, numbers.Integral):
+        raise UsageError(f"a step's number is an integer, not {step!r}")
+    return as_index(step, "the step number")[0]
+
+
+def time_value(time: Any) -> float:
+    if isinstance(time, np.ndarray) and not time.ndim:
+        time = time[()]
+    if not isinstance(time, numbers.Real) or not math.isfinite(time):
+        raise UsageError(f"a step's time is a finite number, not {time!r}")
+    return float(time)
 
 
 class StepSet(Struct, frozen=True):
@@ -77,6 +95,8 @@ class Query(Struct, frozen=True, tag=True):
     var: str | None = None
     region: Region | None = None
     steps: StepSet | None = None
+    times: tuple[float, float] | None = None
+    also: tuple[str, ...] = ()  # more variables to show at the cells that are found
     order_by: tuple[SortKey, ...] = ()
     limit: int | None = None
 
@@ -109,14 +129,38 @@ def parse(text: str, run: str | None, params: Mapping[str, Any] | None, **filter
 
 
 def _filters(
-    name: Any = None, var: Any = None, box: Any = None, steps: Any = None
-) -> tuple[str | None, str | None, Region | None, StepSet | None]:
+    name: Any = None,
+    var: Any = None,
+    box: Any = None,
+    steps: Any = None,
+    time: Any = None,
+    also: Any = None,
+) -> tuple[str | None, str | None, Region | None, StepSet | None, Any, Any]:
     return (
         _name(name, "tag"),
         _name(var, "variable"),
         None if box is None else Region.of(box),
         None if steps is None else StepSet.of(steps),
+        None if time is None else _times(time),
+        () if also is None else _names(also),
     )
+
+
+def _times(time: Any) -> tuple[float, float]:
+    """One time, or a pair with both ends included, of which None is open."""
+    if isinstance(time, slice) and time.step is None:
+        time = time.start, time.stop
+    if not isinstance(time, tuple):
+        return (time_value(time),) * 2
+    if len(time) != 2:
+        raise UsageError(f"time= takes a number or a pair (first, last), not {time!r}")
+    first, last = (None if end is None else time_value(end) for end in time)
+    return -math.inf if first is None else first, math.inf if last is None else last
+
+
+def _names(names: Any) -> tuple[str | None, ...]:
+    listed = names if np.iterable(names) and not isinstance(names, str) else [names]
+    return tuple(_name(name, "variable") for name in listed if name is not None)
 
 
 def _name(name: Any, what: str) -> str | None:

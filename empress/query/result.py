@@ -30,11 +30,14 @@ def read_box(what: str, cover: Cover, chunks: Table, out: Any, fill: Any) -> Arr
     return result
 
 
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def _allocated(what: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     size_bytes = math.prod(shape) * dtype.itemsize
-    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     try:
-        if size_bytes <= memory_bytes:
+        if size_bytes <= memory_bytes():
             return np.empty(shape, dtype)
     except MemoryError:
         pass

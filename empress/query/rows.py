@@ -11,7 +11,7 @@ from empress.core.stats import statistic_dtype
 from empress.storage.batch import Batch
 from empress.storage.datareader import Source
 from empress.storage.layout import data_name
-from empress.storage.schema import ON_RUN
+from empress.storage.schema import NOT_STORED, ON_RUN, tile_offsets
 from empress.storage.snapshot import Snapshot
 
 
@@ -72,9 +72,27 @@ def column(snapshot: Snapshot, part: Part, name: str) -> Array:
         case "min" | "max" if series.type[0] in "biu" and (empty := is_empty(part)).any():
             # A wholly masked chunk of integers has no value to show, and integers have no NaN.
             return np.where(empty, np.nan, part.stored(name).astype(object))
+        case "source" if part.batch.stored("codec")[0] == NOT_STORED:
+            return repeated("", part.count)
         case "source":
             return _sources(snapshot, part)
     return part.stored(name)
+
+
+def tile_positions(part: Part) -> tuple[Array, Array]:
+    """How many tiles each row has, and where all those stand in the batch's tile columns."""
+    batch = part.batch
+    offsets = batch.cached(
+        "tile offsets", lambda: tile_offsets(batch.stored("size"), batch.stored("tile"))
+    )
+    firsts, counts = offsets[:-1], np.diff(offsets)
+    if part.rows is not None:
+        firsts, counts = firsts[part.rows], counts[part.rows]
+    return counts, np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
+
+
+def tile_column(part: Part, name: str, positions: Array) -> Array:
+    return Part(part.batch, positions).stored(name)
 
 
 def is_empty(part: Part) -> Array:

@@ -12,11 +12,13 @@ from msgspec import Struct
 from empress.core import columns, overlap, predicate
 from empress.core.box import HIGHEST, LOWEST, Axis, Region
 from empress.core.columns import Array
+from empress.core.coordinates import in_indices, names_axes
 from empress.core.overlap import Boxes
 from empress.core.predicate import SOME, Field, Node, Test, Verdict
 from empress.core.stats import statistic_dtype
 from empress.query import rows
 from empress.query.checking import flat_params
+from empress.query.liveness import live_rows
 from empress.query.rows import Part
 from empress.storage.batch import Batch
 from empress.storage.schema import ON_RUN, Series
@@ -38,6 +40,7 @@ class Scan(Struct, frozen=True):
     owners: Any = None
     region: Region | None = None
     where: Node | None = None
+    cells: Node | None = None  # keeps the chunks in which a cell may meet this condition
 
 
 class Finder(Protocol):
@@ -103,13 +106,19 @@ class Scanner:
         return parts
 
     def _limits(self, scan: Scan, region: Region, series: Series) -> Any:
-        if not series.var or not region.fits(series.ndim):
+        state, var = self.snapshot.state, series.var
+        variable = state.variables.get(var)
+        shaped = variable is None or variable.shape is not None
+        if not var or not region.fits(series.ndim):
             return None
-        if scan.var is None and region.is_negative:  # then it is meant for those without a shape
-            variable = self.snapshot.state.variables.get(series.var)
-            if variable is None or variable.shape is not None:
+        if region.physical:
+            axes = state.axes(var)
+            if not names_axes(region, axes) or len(axes or ()) != series.ndim:
                 return None
-        return axis_limits(region, series.var, series.ndim)
+            region = in_indices(region, var, axes, shaped)
+        if scan.var is None and region.is_negative and shaped:
+            return None  # the box is meant for the variables without a shape
+        return axis_limits(region, var, series.ndim)
 
     def _mask(self, scan: Scan, batch: Batch, limits: tuple[tuple[int, int, int], ...]) -> Any:
         """The rows that match; True or False where bounds alone settle it for all of them."""
@@ -121,6 +130,10 @@ class Scanner:
             may, must = predicate.prune(scan.where, functools.partial(self._verdict, batch))
         if not may:
             return False
+        if scan.cells is not None:
+            if (suspect := _may_hold_cells(batch, scan.cells)) is False:
+                return False
+            mask = suspect if mask is True else mask & suspect
         if cuts:
             edges = batch.cached("edges", _edges, batch)
             for edge, compare, bound in cuts:
@@ -134,7 +147,7 @@ class Scanner:
         return mask
 
     def _owned(self, batch: Batch, owners: Array | None) -> Any:
-        live = batch.cached("live", self._live, batch)
+        live = batch.cached("live", live_rows, self.snapshot.state, batch)
         if owners is None or live is False:
             return live
         first, last = batch.commits or (LOWEST, HIGHEST - 1)
@@ -144,19 +157,6 @@ class Scanner:
         mine = batch.stored(rows.owner_column(batch))
         wanted = mine == int(owners[low]) if high - low == 1 else np.isin(mine, owners[low:high])
         return wanted if live is True else wanted & live
-
-    def _live(self, batch: Batch) -> Any:
-        """The rows that this snapshot shows: not superseded, and not from a later commit."""
-        state = self.snapshot.state
-        if batch.commits is not None and batch.series.kind == "chunks":
-            first, last = batch.commits
-            low, high = state.commits.searchsorted((first, last + 1)).tolist()
-            if high - low in (0, last - first + 1):
-                return high > low
-        owners = batch.stored(rows.owner_column(batch))
-        live = np.isin(owners, state.commits) | (owners == ON_RUN)
-        live &= batch.stored("commit") <= state.head
-        return True if live.all() else live
 
     def _verdict(self, batch: Batch, test: Test) -> Verdict:
         field = test.field
@@ -253,6 +253,41 @@ def _cuts(batch: Batch, limits: tuple[tuple[int, int, int], ...]) -> list[Any] |
         if start[axis] < low:
             cuts.append((ndim + axis, np.ndarray.__gt__, low))
     return cuts
+
+
+def _may_hold_cells(batch: Batch, cells: Node) -> Any:
+    def may(low: Any, high: Any, has_nan: Any) -> Any:
+        leaf = functools.partial(
+            cell_verdict, batch.series.var, batch.series.type, low, high, has_nan
+        )
+        return predicate.prune(cells, leaf).may
+
+    if batch.values is not None:
+        low, high = batch.cached("range", _typed_range, batch)
+        if not may(low, high, np.True_):
+            return False
+    whole = Part(batch)
+    return np.broadcast_to(
+        may(whole.stored("min"), whole.stored("max"), batch.stored("nans") > 0), batch.rows
+    )
+
+
+def cell_verdict(var: str, dtype: str, low: Any, high: Any, has_nan: Any, test: Test) -> Verdict:
+    """None, some or all of the cells of `var`, from their range and whether any is NaN."""
+    if test.field.name != var or any(check.other for check in test.checks):
+        return SOME
+    has_values = low <= high
+    if test.field.magnitude and dtype[0] in "fi":  # complex ranges are of magnitudes already
+        if dtype[0] == "i" and np.any(low == np.iinfo(dtype).min):
+            return SOME  # NumPy's abs() leaves the lowest integer negative
+        least = np.where((low < 0) & (high > 0), 0, np.minimum(abs(low), abs(high)))
+        low, high = least, np.maximum(abs(low), abs(high))
+    may, must = predicate.within_range(test, low, high)
+    may, must = may & has_values, must | ~has_values
+    if dtype[0] not in "fc":
+        return Verdict(may, must)
+    nan_passes = predicate.matches(test, lambda _: np.array([np.nan], low.dtype))[0]
+    return Verdict(may | (has_nan & nan_passes), must & (~has_nan | nan_passes))
 
 
 def _edges(batch: Batch) -> Array:

@@ -15,7 +15,7 @@ from empress.storage.batch import Batch
 from empress.storage.datareader import DataFile, Source
 from empress.storage.log import Log
 from empress.storage.records import Commit
-from empress.storage.schema import all_columns
+from empress.storage.schema import NOT_STORED, all_columns
 from empress.storage.snapshot import Snapshot
 
 
@@ -58,7 +58,9 @@ def _verify(snapshot: Snapshot, advance: Callable[[int], object]) -> Iterator[Da
     for first, last in snapshot.log.listing().ranges(snapshot.state.head):
         try:
             snapshot.log.records(first, last)
-            files = [file for file in snapshot.files(first, last) if snapshot.shows(file)]
+            files = [
+                file for file in snapshot.files(first, last) if snapshot.shows(file, hidden=True)
+            ]
         except StorageError as error:
             yield Damage(str(error))
             continue
@@ -79,7 +81,12 @@ def _verify(snapshot: Snapshot, advance: Callable[[int], object]) -> Iterator[Da
 def _verify_chunks(
     snapshot: Snapshot, batch: Batch, indexes_checked: set[str], advance: Callable[[int], object]
 ) -> Iterator[Damage]:
-    part = Part(batch, np.flatnonzero(np.isin(batch.stored("commit"), snapshot.state.commits)))
+    state = snapshot.state
+    commits = [
+        n for n in (*state.commits.tolist(), *state.hidden) if n >= state.floor(batch.series.var)
+    ]
+    stored = np.isin(batch.stored("commit"), commits) & (batch.stored("codec") != NOT_STORED)
+    part = Part(batch, np.flatnonzero(stored))
     chunks = Chunks(Location._fields, part.count, lambda name: column(snapshot, part, name))
     by_source: dict[str, list[Location]] = {}
     for chunk in map(Location, *map(chunks.values, Location._fields)):

@@ -10,6 +10,7 @@ from empress.core.errors import ConflictError
 from empress.core.text import ranks_text
 from empress.core.values import TagType
 from empress.core.variable import Definition, Variable
+from empress.storage.records import Removals
 
 T = TypeVar("T")
 
@@ -37,7 +38,9 @@ class Claims(Struct, array_like=True):
     definitions: dict[str, Definition] = {}
     tag_types: dict[str, TagType] = {}
     targets: list[int] = []
+    removals: Removals = {}
     completed: list[str] = []  # the sub-transactions that every rank must complete
+    collective: int = 0  # a digest of the names and places given to `run.tag`
 
 
 class Claimed(NamedTuple):
@@ -54,7 +57,8 @@ def agree(accounts: Sequence[Claimed]) -> Claims:
         dtype = _same(f'the dtype of "{var}"', [(ranks, v.dtype) for ranks, v in said])
         shape = _same(f'the shape of "{var}"', [(ranks, v.shape) for ranks, v in said])
         ndim = _same(f'the number of axes of "{var}"', [(ranks, v.ndim) for ranks, v in said])
-        merged.variables[var] = Variable(dtype, ndim, shape)
+        summary = _same(f'whether "{var}" is only summarized', [(r, v.summary) for r, v in said])
+        merged.variables[var] = Variable(dtype, ndim, shape, summary=summary)
     for var, said in _by_name(accounts, "empty").items():
         merged.empty[var] = next((v for _, v in said if v.shape is not None), said[0][1])
     for var, said in _by_name(accounts, "definitions").items():
@@ -66,6 +70,16 @@ def agree(accounts: Sequence[Claimed]) -> Claims:
         merged.definitions[var] = replace(said[0][1], **fields)
     for tag, said in _by_name(accounts, "tag_types").items():
         merged.tag_types[tag] = _same(f'the type of tag "{tag}"', said)
+    first = accounts[0]
+    if others := [
+        r for ranks, c in accounts if c.collective != first.claims.collective for r in ranks
+    ]:
+        raise ConflictError(
+            f"run.tag is collective, but {ranks_text(others)} gave other names or places than "
+            f"{ranks_text(first.ranks)}; for tags of a rank's own, use empress.tag in a step, "
+            "or a handle from empress.open"
+        )
+    merged.removals = next((claims.removals for _, claims in accounts if claims.removals), {})
     merged.targets = sorted({target for _, claims in accounts for target in claims.targets})
     merged.completed = sorted({name for _, claims in accounts for name in claims.completed})
     return merged

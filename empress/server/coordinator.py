@@ -8,6 +8,7 @@ from xxhash import xxh3_128_digest
 
 from empress.core import overlap
 from empress.core.box import Box
+from empress.core.coordinates import check_fit
 from empress.core.errors import ConflictError, unknown
 from empress.core.overlap import Boxes
 from empress.core.variable import Definition, Variable
@@ -58,6 +59,7 @@ class Coordinator:
             definitions=claims.definitions,
             tag_types=claims.tag_types,
             targets=tuple(claims.targets),
+            removals=claims.removals,
             files=files,
             shards={server: size for server, size in sorted(shards.items()) if size},
         )
@@ -84,6 +86,7 @@ class Coordinator:
             raise ConflictError(
                 f'"{var}" has the shape {variable.shape}, but blocks of {variable.ndim} axes'
             )
+        check_fit(var, definition.axes, variable.ndim, variable.shape)
         return variable
 
     def _check_layout(self, var: str, variable: Variable, layouts: Sequence[Layout]) -> Box:
@@ -137,6 +140,10 @@ class Coordinator:
             else:
                 assert variable is not None
                 limits = bounds.get(var) or Box((0,) * variable.ndim, (0,) * variable.ndim)
-            placed.append(tags.placed(THIS_COMMIT, limits, shape is not None))
+            placed.append(
+                tags.placed(
+                    THIS_COMMIT, limits, shape is not None, self._definition(var, claims).axes
+                )
+            )
         series = list(tagrows.as_series(placed, claims.tag_types))
         return write_shard(self._folder, self._state, shard_name(tx, len(ballots)), series)

@@ -6,12 +6,13 @@ from typing import Any
 from msgspec import Struct
 
 from empress.core.errors import DamagedError, Failure
+from empress.query import rows
 from empress.query.rows import Part
 from empress.query.scan import Scan, Scanner
 from empress.storage.batch import Batch
 from empress.storage.layout import RunFolder
 from empress.storage.log import Listing, Log, Span
-from empress.storage.schema import Series, stored_columns
+from empress.storage.schema import TILE_COLUMNS, Series, stored_columns
 from empress.storage.snapshot import Catalog, Share, Snapshot
 
 DESK = "desk"
@@ -28,9 +29,13 @@ class Shipment(Struct, array_like=True):
     arrays: dict[str, Any]
 
     @classmethod
-    def of(cls, part: Part) -> "Shipment":
+    def of(cls, part: Part, with_tiles: bool) -> "Shipment":
         series = part.batch.series
-        return cls(series, {name: part.narrow(name) for name in stored_columns(series)})
+        arrays = {name: part.narrow(name) for name in stored_columns(series)}
+        if with_tiles:
+            positions = rows.tile_positions(part)[1]
+            arrays |= {name: rows.tile_column(part, name, positions) for name in TILE_COLUMNS}
+        return cls(series, arrays)
 
     def batch(self) -> Batch:
         return Batch.of(self.series, self.arrays)
@@ -66,7 +71,10 @@ class Desk:
         def scan(listing: Listing) -> Answer:
             snapshot = self._snapshot(ask, log, listing.spans)
             scanner = Scanner(snapshot, ask.share, Catalog(ready=map(Shipment.batch, ask.tags)))
-            return Answer(listing.spans, list(map(Shipment.of, scanner.scan(ask.scan))))
+            return Answer(
+                listing.spans,
+                [Shipment.of(part, ask.scan.cells is not None) for part in scanner.scan(ask.scan)],
+            )
 
         try:
             return log.steadily(scan)

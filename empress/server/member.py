@@ -256,7 +256,7 @@ class Member:
         outcome = self._machine.outcome if self._machine else None
         assert outcome is not None
         if outcome.result == "committed":
-            self._learn(wire.decode(outcome.news, list[Record]))
+            self.learn(wire.decode(outcome.news, list[Record]))
         else:
             self._post.disturbed = True
         if outcome.silent:
@@ -275,7 +275,7 @@ class Member:
         self._compact()
         return outcome
 
-    def _learn(self, news: list[Record]) -> None:
+    def learn(self, news: list[Record]) -> None:
         if news[0].number > self.state.head + 1:
             news = self.log.records(self.state.head + 1, news[-1].number)
         for record in news:
@@ -300,7 +300,4 @@ class Member:
     def _compact(self) -> None:
         if self._compaction_is_due:
             self._compaction_is_due = False
-            try:
-                compaction.compact(self.log)
-            except EmpressError as error:
-                logger.warning("the catalog was not compacted, and will be later: %s", error)
+            compaction.compact_if_possible(self.log)

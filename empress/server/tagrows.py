@@ -1,7 +1,7 @@
 """Tags on their way to a shard."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from msgspec import Struct
 from empress.core import columns
 from empress.core.box import Box, Region
 from empress.core.columns import Array
+from empress.core.coordinates import Coordinate, in_indices
 from empress.core.errors import UsageError
 from empress.core.values import TagType, value_column
 from empress.storage.schema import Series
@@ -37,9 +38,11 @@ class Unplaced(Struct, array_like=True):
     region: Region | None = None
     boxes: tuple[Any, Any] = (None, None)
 
-    def placed(self, target: int, bounds: Box, shaped: bool) -> TagRows:
+    def placed(
+        self, target: int, bounds: Box, shaped: bool, axes: Sequence[Coordinate] | None
+    ) -> TagRows:
         if self.region is not None:
-            box = self.region.within(self.var, bounds, shaped)
+            box = in_indices(self.region, self.var, axes, shaped).within(self.var, bounds, shaped)
             start, stop = np.array([box.start], np.int64), np.array([box.stop], np.int64)
         else:
             start, stop = self.boxes

@@ -5,11 +5,13 @@ therefore nested or apart, whoever made them and whenever, and no coordination i
 A span is durable before anything that it replaces is removed.
 """
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from empress.core import wire
 from empress.core.columns import Array
+from empress.core.errors import EmpressError
 from empress.storage import disk, records
 from empress.storage.log import Listing, Log, Span
 from empress.storage.records import Commit, Record
@@ -30,6 +32,14 @@ def compact(log: Log) -> None:
     while (span := _due(log, log.listing())) is not None:
         snapshot = Snapshot(log, log.load(span.last))
         snapshot.steadily(lambda: _merge(snapshot, span))  # noqa: B023
+
+
+def compact_if_possible(log: Log) -> None:
+    """After a commit, which stands whatever happens here."""
+    try:
+        compact(log)
+    except EmpressError as error:
+        logging.getLogger("empress").warning("the catalog will be compacted later: %s", error)
 
 
 def _due(log: Log, listing: Listing) -> Span | None:

@@ -139,4 +139,7 @@ class _Judge:
 
 
 def _is_needed(state: RunState, commit: Commit, is_data: bool) -> bool:
-    return state.is_live(commit.number) or (not is_data and bool(commit.targets))
+    exists = state.is_live(commit.number) or commit.number in state.hidden
+    if is_data:
+        return exists and any(state.floor(var) <= commit.number for var in commit.variables)
+    return exists or (bool(commit.targets) and commit.number >= state.run_floor)

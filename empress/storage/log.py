@@ -147,9 +147,11 @@ class Log:
         return self._apply(state, self.records(state.head + 1))
 
     def begin(self, state: RunState, fence: Fence) -> bool:
-        """Publish a run's first record. Of all who try, exactly one is told True."""
+        """Begin a run, or a deleted one anew. Of all who try, exactly one is told True."""
+        if state.head and not state.is_deleted:
+            return False
         first = numbered(state, fence)
-        return not self.listing().head and self.publish(first) and bool(self._apply(state, [first]))
+        return self.publish(first) and bool(self._apply(state, [first]))
 
     def append(self, state: RunState, record: Record) -> list[Record]:
         """Publish `record` under the next free number, unless its transaction has a record.

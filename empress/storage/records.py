@@ -46,6 +46,23 @@ class Fence(_Record, frozen=True, kw_only=True):
         return f"{job.application} on {_count(job.ranks, 'rank')}{where}"
 
 
+class Removal(msgspec.Struct, frozen=True, array_like=True):
+    """Takes away the tags of one name at exactly one place, that were added `before` a record.
+
+    With a `value`, in MessagePack, it takes only those. 0 for `before` is the removal's own record.
+    """
+
+    target: int
+    start: tuple[int, ...]
+    stop: tuple[int, ...]
+    value: bytes | None = None
+    before: int = 0
+
+
+Removals: TypeAlias = dict[str, dict[str, list[Removal]]]
+"""By the tag's name, then by its variable."""
+
+
 class Commit(_Record, frozen=True, kw_only=True):
     """A step, or tags without one. `files` and `shards` give sizes, by writer and by server."""
 
@@ -56,6 +73,7 @@ class Commit(_Record, frozen=True, kw_only=True):
     definitions: dict[str, Definition] = {}
     tag_types: dict[str, TagType] = {}
     targets: tuple[int, ...] = ()  # the earlier commits whose steps this one tags; 0 is the run
+    removals: Removals = {}
     files: dict[int, int] = {}
     shards: dict[int, int] = {}
 
@@ -66,7 +84,31 @@ class Commit(_Record, frozen=True, kw_only=True):
             parts.append(f"{_count(len(self.variables), 'variable')}, {size}")
         if self.tag_types:
             parts.append(f"tags {', '.join(self.tag_types)}")
+        if self.removals:
+            parts.append(f"removes tags {', '.join(self.removals)}")
         return "; ".join(parts)
+
+
+class Supersede(_Record, frozen=True, kw_only=True):
+    """Deletes, hides or shows again. Steps are given as commits, each with its step number."""
+
+    deleted: dict[int, int] = {}
+    hidden: dict[int, int] = {}
+    shown: dict[int, int] = {}
+    variables: tuple[str, ...] = ()
+    tag_types: tuple[str, ...] = ()
+    everything: bool = False
+
+    def summary(self) -> str:
+        parts = {
+            "deletes the steps": self.deleted.values(),
+            "hides the steps": self.hidden.values(),
+            "shows the steps": self.shown.values(),
+            "deletes the variable": self.variables,
+            "deletes the tag type": self.tag_types,
+        }
+        said = [f"{verb} {', '.join(map(str, what))}" for verb, what in parts.items() if what]
+        return "deletes the run" if self.everything else "; ".join(said)
 
 
 class Abort(_Record, frozen=True, kw_only=True):
@@ -86,7 +128,7 @@ class Close(_Record, frozen=True, kw_only=True):
     definitions: dict[str, Definition] = {}
 
 
-Record: TypeAlias = Fence | Commit | Abort | Close
+Record: TypeAlias = Fence | Commit | Supersede | Abort | Close
 
 
 def _count(number: int, noun: str) -> str:

@@ -13,8 +13,8 @@ ON_RUN = 0
 THIS_COMMIT = -1
 """A tag's `target` when it belongs to the step it is committed with, whose number is not known."""
 
-RAW, FILTERED = range(2)
-"""A chunk's `codec`: bytes at `offset`, or a dataset that the HDF5 library decodes."""
+RAW, FILTERED, NOT_STORED = range(3)
+"""A chunk's `codec`: bytes at `offset`, a dataset that the HDF5 library decodes, or no values."""
 
 TILE_COLUMNS = ("tile_min", "tile_max", "tile_nans")
 """These have an entry for each tile, not for each row."""

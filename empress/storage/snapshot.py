@@ -6,6 +6,8 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from empress.core import wire
 from empress.core.errors import StorageError
 from empress.core.variable import Variable
@@ -102,8 +104,12 @@ class Snapshot:
         return json.loads(self.state.job.params)
 
     def commit(self, number: int) -> Commit:
+        """A commit, without the variables that have been deleted since."""
         (record,) = self.log.records(number, number)
         assert isinstance(record, Commit)
+        if self.state.variable_floors:
+            left = {k: v for k, v in record.variables.items() if self.state.floor(k) <= number}
+            return replace(record, variables=left)
         return record
 
     @functools.cached_property
@@ -142,11 +148,11 @@ class Snapshot:
             self._catalogs[key] = self._catalogs_by_files[files] = catalog
         return catalog
 
-    def shows(self, file: Span | ShardRef) -> bool:
+    def shows(self, file: Span | ShardRef, *, hidden: bool = False) -> bool:
         """A superseded step's own shard is never opened, so `gc` may remove it."""
         if isinstance(file, Span) or self.state.is_live(file.commit):
             return True
-        return file.commit in self.state.tagging
+        return file.commit in self.state.tagging or (hidden and file.commit in self.state.hidden)
 
     def catalog_of(self, files: Iterable[Span | ShardRef]) -> Catalog:
         return Catalog(

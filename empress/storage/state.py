@@ -5,12 +5,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from empress.core.coordinates import Coordinate
 from empress.core.errors import ConflictError
 from empress.core.values import TagType, wrong_type
 from empress.core.variable import Definition, Variable, check_same_type
 from empress.storage.layout import is_job, split_transaction
-from empress.storage.records import Abort, Close, Commit, Fence, Job, Record
+from empress.storage.records import Abort, Close, Commit, Fence, Job, Record, Removals, Supersede
 from empress.storage.schema import ON_RUN
 
 
@@ -19,7 +21,7 @@ def _empty(dtype: str) -> Any:
 
 
 class RunState(msgspec.Struct):
-    """The run as of record `head`. `commits`, `steps` and `times` list its live steps."""
+    """The run as of record `head`. `commits`, `steps` and `times` list its visible steps."""
 
     head: int = 0
     run: str = ""
@@ -36,6 +38,13 @@ class RunState(msgspec.Struct):
     written: dict[str, int] = {}  # the newest commit that holds each variable
     definitions: dict[str, Definition] = {}
     tag_types: dict[str, TagType] = {}
+    hidden: dict[int, tuple[int, float]] = {}  # commit: step and time
+    removals: Removals = {}
+    is_deleted: bool = False
+    # Rows from before these records are deleted: the run's, a variable's, a tag type's.
+    run_floor: int = 0
+    variable_floors: dict[str, int] = {}
+    tag_floors: dict[str, int] = {}
     aborted: dict[str, int] = {}  # the newest aborted serial number of each job
 
     def copy(self) -> "RunState":
@@ -52,11 +61,28 @@ class RunState(msgspec.Struct):
         row = self.commits.searchsorted(commit)
         return bool(row < len(self.commits) and self.commits[row] == commit)
 
+    def last_step(self, rewind: int | None = None) -> int | None:
+        """Hidden steps count: a job that resumes must go on after them."""
+        steps = [*self.steps[: self.kept(rewind)][-1:].tolist(), *self._hidden_before(rewind)]
+        return max(steps, default=None)
+
+    def _hidden_before(self, rewind: int | None) -> dict[int, float]:
+        return {step: t for step, t in self.hidden.values() if rewind is None or step < rewind}
+
+    def floor(self, var: str, tag: str = "") -> int:
+        """The first commit whose rows of a variable and a tag type have not been deleted."""
+        return max(self.run_floor, self.variable_floors.get(var, 0), self.tag_floors.get(tag, 0))
+
+    def axes(self, var: str) -> tuple[Coordinate, ...] | None:
+        return self.definitions[var].axes if var in self.definitions else None
+
     def check(self, record: Record, name: str) -> None:
         """Raise ConflictError unless `record` may follow. `name` is the run's, for messages."""
         if isinstance(record, Fence | Abort):
             return
         job, serial = split_transaction(record.tx)
+        if self.is_deleted:
+            raise ConflictError(f'run "{name}" has been deleted')
         if is_job(job) and job != self.writer:
             raise ConflictError(
                 f'another job has resumed run "{name}" (record {self.epoch}), '
@@ -66,6 +92,13 @@ class RunState(msgspec.Struct):
             raise ConflictError(f"transaction {record.tx} is already recorded as aborted")
         if isinstance(record, Commit):
             self._check_commit(record, name)
+        if isinstance(record, Supersede):
+            for commit, step in (record.deleted | record.hidden | record.shown).items():
+                if not self.is_live(commit) and commit not in self.hidden:
+                    raise ConflictError(
+                        f'step {step} of run "{name}" has been deleted or replaced meanwhile; '
+                        "call refresh(), and look at it again"
+                    )
 
     def _check_commit(self, commit: Commit, name: str) -> None:
         if commit.step is not None:
@@ -75,7 +108,10 @@ class RunState(msgspec.Struct):
         for tag, given in commit.tag_types.items():
             if (known := self.tag_types.get(tag, given)) != given:
                 raise ConflictError(wrong_type(tag, known, given))
-        if not all(target == ON_RUN or self.is_live(target) for target in commit.targets):
+        if not all(
+            target == ON_RUN or self.is_live(target) or target in self.hidden
+            for target in commit.targets
+        ):
             raise ConflictError(
                 f'a step of run "{name}" that these tags are for has been superseded; '
                 "call refresh(), and look at the step again"
@@ -83,12 +119,12 @@ class RunState(msgspec.Struct):
 
     def check_step(self, step: int, time: float | None, rewind: int | None, name: str) -> None:
         """Step numbers rise, and time never falls."""
-        kept = self.kept(rewind)
-        if kept and step <= self.steps[kept - 1]:
+        kept, hidden, last = self.kept(rewind), self._hidden_before(rewind), self.last_step(rewind)
+        if last is not None and step <= last:
             problem = (
                 "is already committed"
-                if step in self.steps[:kept]
-                else f"would come after step {self.steps[kept - 1]}, but step numbers must rise"
+                if step in self.steps[:kept] or step in hidden
+                else f"would come after step {last}, but step numbers must rise"
             )
             raise ConflictError(
                 f'step {step} of run "{name}" {problem}; '
@@ -96,6 +132,7 @@ class RunState(msgspec.Struct):
             )
         if time is not None:
             latest = next((t for t in self.times[:kept][::-1] if not math.isnan(t)), time)
+            latest = max([latest, *(t for t in hidden.values() if not math.isnan(t))])
             if time < latest:
                 raise ConflictError(
                     f'step {step} of run "{name}" has the time {time}, before the {latest} of an '
@@ -111,6 +148,7 @@ class RunState(msgspec.Struct):
                 self.definitions[var] = self.definitions.get(var, definition).updated(definition)
         match record:
             case Fence():
+                self.is_deleted = False
                 self.aborted.pop(self.writer or "", None)
                 self.writer, self.job, self.created = job, record.job, self.created or record.date
             case Close():
@@ -120,6 +158,8 @@ class RunState(msgspec.Struct):
                 self.aborted[job] = max(serial, self.aborted.get(job, serial))
             case Commit():
                 self._apply_commit(record)
+            case Supersede():
+                self._apply_supersede(record)
 
     def _apply_commit(self, commit: Commit) -> None:
         self.variables.update(commit.variables)
@@ -127,6 +167,13 @@ class RunState(msgspec.Struct):
         self.tag_types.update(commit.tag_types)
         if commit.targets:
             self.tagging = np.append(self.tagging, commit.number)
+        for name, by_var in commit.removals.items():
+            known = self.removals[name] = dict(self.removals.get(name, {}))
+            for var, removals in by_var.items():
+                dated = [replace(r, before=r.before or commit.number) for r in removals]
+                known[var] = [*known.get(var, ()), *dated]
+        if (cut := commit.rewind) is not None:
+            self.hidden = {n: row for n, row in self.hidden.items() if row[0] < cut}
         kept = self.kept(commit.rewind)
         columns = self.commits[:kept], self.steps[:kept], self.times[:kept]
         if commit.step is not None:
@@ -134,3 +181,26 @@ class RunState(msgspec.Struct):
             row = commit.number, commit.step, math.nan if commit.time is None else commit.time
             columns = tuple(map(np.append, columns, row))  # type: ignore[assignment]
         self.commits, self.steps, self.times = columns
+
+    def _apply_supersede(self, record: Supersede) -> None:
+        if record.everything:
+            blank = RunState(self.head, self.run, self.epoch, is_deleted=True, run_floor=self.head)
+            for name in self.__struct_fields__:
+                setattr(self, name, getattr(blank, name))
+            return
+        visible = zip(self.steps.tolist(), self.times.tolist(), strict=True)
+        rows = dict(zip(self.commits.tolist(), visible, strict=True)) | self.hidden
+        away = {*self.hidden, *record.hidden} - {*record.shown, *record.deleted}
+        self.hidden = {commit: rows[commit] for commit in sorted(away)}
+        commits = sorted(rows.keys() - away - record.deleted.keys())
+        self.commits = np.array(commits, np.int64)
+        self.steps = np.array([rows[commit][0] for commit in commits], np.int64)
+        self.times = np.array([rows[commit][1] for commit in commits], np.float64)
+        for var in record.variables:
+            self.variable_floors[var] = record.number
+            for known in (self.variables, self.written, self.definitions):
+                known.pop(var, None)
+        for name in record.tag_types:
+            self.tag_floors[name] = record.number
+            self.tag_types.pop(name, None)
+            self.removals.pop(name, None)

@@ -1,0 +1,213 @@
+"""Planning a cell search: from segments to chunks to tiles, to the few boxes worth reading.
+
+A cell counts only where every variable of the condition has a value. The variables may be cut
+differently, so the plan is made in space: on boxes, not on chunks.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from empress.core import overlap, predicate
+from empress.core.box import Axis, Box, Region
+from empress.core.columns import Array
+from empress.core.coordinates import in_indices
+from empress.core.errors import NotFoundError
+from empress.core.overlap import Boxes
+from empress.core.predicate import SOME, Node, Test, Verdict
+from empress.core.table import Table
+from empress.query import hits, rows
+from empress.query.checking import cell_variables, check
+from empress.query.per_step import chosen_commits, distinct_owners
+from empress.query.request import Query
+from empress.query.rows import Part
+from empress.query.scan import Finder, Scan, axis_limits, cell_verdict
+from empress.storage.schema import TILE_COLUMNS
+
+_READ_CELLS = 2**20
+
+
+class Probe(NamedTuple):
+    """Disjoint boxes of one step, and for each variable the chunks that they can need."""
+
+    run: str
+    step: int
+    boxes: Boxes
+    chunks: dict[str, Table]
+
+    def trimmed(self) -> "Probe":
+        """Without the chunks that no box crosses."""
+
+        def crossed(chunks: Table) -> Table:
+            boxes = Boxes(chunks["start"], chunks["stop"])
+            return chunks[overlap.touched(boxes, self.boxes, disjoint=True)]
+
+        return self._replace(chunks={var: crossed(chunks) for var, chunks in self.chunks.items()})
+
+
+class _Suspects(NamedTuple):
+    """Tiles of one variable, or whole chunks, that may hold a match."""
+
+    start: Array
+    stop: Array
+    low: Array
+    high: Array
+    absent: Array  # NaN or masked cells
+
+    @property
+    def boxes(self) -> Boxes:
+        return Boxes(self.start, self.stop)
+
+    def take(self, rows: Array) -> "_Suspects":
+        return _Suspects(*(column[rows] for column in self))
+
+    def verdict(self, var: str, dtype: str, test: Test) -> Verdict:
+        return cell_verdict(var, dtype, self.low, self.high, self.absent > 0, test)
+
+
+def plan(query: Query, finders: Sequence[Finder]) -> Iterator[Probe]:
+    """Checks the query at once; the probes are made as they are asked for."""
+    check(query, [finder.snapshot for finder in finders])
+    return (probe for finder in finders for probe in _probes(query, finder))
+
+
+def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
+    snapshot, variables = finder.snapshot, cell_variables(query)
+    if not snapshot.state.variables.keys() >= set(variables):
+        return
+    region = _in_indices(query.region or Region(), finder, variables)
+    scans = [Scan("chunks", None, var, None, region, cells=query.where) for var in variables]
+    commits = chosen_commits(query, snapshot)
+    for scan in scans:
+        if commits is None or len(commits) > 1:
+            commits = np.unique(distinct_owners(finder, replace(scan, owners=commits)))
+    for commit in () if commits is None else commits.tolist():
+        own = [replace(scan, owners=np.array([commit])) for scan in scans]
+        if probe := snapshot.steadily(functools.partial(_probe, query, finder, own)):
+            yield probe
+
+
+def _in_indices(region: Region, finder: Finder, variables: list[str]) -> Region:
+    """The box by the coordinates of the first variable that has some."""
+    state = finder.snapshot.state
+    var = next((var for var in variables if state.axes(var)), variables[0])
+    return in_indices(region, var, state.axes(var), state.variables[var].shape is not None)
+
+
+def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
+    snapshot, where, region = finder.snapshot, query.where, scans[0].region
+    assert where is not None
+    assert region is not None
+    chunks: dict[str, Table] = {}
+    suspects: dict[tuple[str, str], _Suspects] = {}
+    for scan in scans:
+        if not (parts := finder.scan(scan)):
+            return None
+        series = parts[0].batch.series
+        found = [_suspects(part, where) for part in parts]
+        suspects[series.var, series.type] = _Suspects(
+            *map(np.concatenate, zip(*found, strict=True))
+        )
+        chunks[series.var] = hits.table_of(finder, scan, parts)
+    start, stop = _agreed(where, suspects)
+    for axis, low, high in axis_limits(region, series.var, series.ndim) or ():
+        start[:, axis], stop[:, axis] = start[:, axis].clip(low), stop[:, axis].clip(None, high)
+    boxes = Boxes(start, stop).take((start < stop).all(axis=1))
+    if not len(boxes.start):
+        return None
+    commit = snapshot.commit(int(scans[0].owners[0]))
+    assert commit.step is not None
+    around = boxes.bounds()
+    for var in query.also:
+        if var not in commit.variables:
+            raise NotFoundError(
+                f'step {commit.step} of run "{snapshot.name}" does not hold "{var}"'
+            )
+        if var not in chunks:
+            nearby = Region(tuple(map(Axis, around.start, around.stop)))
+            chunks[var] = hits.table_of(finder, Scan("chunks", None, var, scans[0].owners, nearby))
+    reads = list(_reads(boxes))
+    edges = (np.array([getattr(box, end) for box in reads], np.int64) for end in ("start", "stop"))
+    return Probe(snapshot.name, commit.step, Boxes(*edges), chunks)
+
+
+def _suspects(part: Part, where: Node) -> _Suspects:
+    """The tiles that may match; in place of all its tiles, a chunk itself."""
+    series = part.batch.series
+    absent = part.stored("nans") + part.stored("masked")
+    whole = _Suspects(*part.boxes(), part.stored("min"), part.stored("max"), absent)
+    counts, positions = rows.tile_positions(part)
+    if not len(positions):
+        return whole
+    owner = np.repeat(np.arange(part.count), counts)
+    low, high, nans = (rows.tile_column(part, name, positions) for name in TILE_COLUMNS)
+    leaf = functools.partial(cell_verdict, series.var, series.type, low, high, nans > 0)
+    may = np.broadcast_to(predicate.prune(where, leaf).may, owner.shape)
+    entire = np.bincount(owner[may], minlength=part.count) == counts
+    picked = np.flatnonzero(may & ~entire[owner])
+    owner = owner[picked]
+    tile, size = part.stored("tile")[owner], part.stored("size")[owner]
+    number, corner = picked - (counts.cumsum() - counts)[owner], np.empty_like(tile)
+    for axis in reversed(range(series.ndim)):
+        number, corner[:, axis] = np.divmod(number, -(-size[:, axis] // tile[:, axis]))
+    start = whole.start[owner] + corner * tile
+    stop = np.minimum(start + tile, whole.stop[owner])
+    tiles = _Suspects(start, stop, low[picked], high[picked], nans[picked])
+    return _Suspects(*map(np.concatenate, zip(whole.take(entire), tiles, strict=True)))
+
+
+def _agreed(where: Node, suspects: dict[tuple[str, str], _Suspects]) -> Boxes:
+    """Of the variable with the least to read, the boxes that the others do not rule out."""
+    lead = min(suspects, key=lambda key: _cells(suspects[key].boxes))
+    mine = suspects[lead]
+    if len(suspects) == 1:
+        return mine.boxes
+
+    def meeting(others: _Suspects, chosen: Array) -> Array:
+        chosen = np.broadcast_to(chosen, others.low.shape)
+        return overlap.touched(mine.boxes, others.boxes.take(chosen), disjoint=True)
+
+    def leaf(test: Test) -> Verdict:
+        key = next((key for key in suspects if key[0] == test.field.name), None)
+        if key is None or key == lead:
+            return SOME if key is None else mine.verdict(*lead, test)
+        may, must = suspects[key].verdict(*key, test)
+        return Verdict(meeting(suspects[key], may), ~meeting(suspects[key], ~must))
+
+    keep = np.ones(len(mine.low), bool) & predicate.prune(where, leaf).may
+    for key, others in suspects.items():
+        keep &= key == lead or meeting(others, np.array(True))
+    return mine.boxes.take(keep)
+
+
+def _cells(boxes: Boxes) -> int:
+    return int((boxes.stop - boxes.start).prod(axis=1).sum())
+
+
+def _reads(boxes: Boxes) -> Iterator[Box]:
+    """Cover disjoint boxes with disjoint reads of bounded size, by halving space until it is dense.
+
+    A read has a fixed cost, so the more boxes it replaces, the more needless cells it may hold.
+    """
+    stack = [boxes]
+    while stack:
+        boxes = stack.pop()
+        bounds, count = boxes.bounds(), len(boxes.start)
+        is_dense = bounds.size <= _cells(boxes) + count * min(512 * count, 65536)
+        if is_dense and bounds.size <= _READ_CELLS:
+            yield bounds
+            continue
+        # Along the slowest axis, a read stays contiguous; along the widest, features come apart.
+        lengths = [min(n, 2) if is_dense else n for n in bounds.shape]
+        axis = lengths.index(max(lengths))
+        low, high = bounds.start[axis], bounds.stop[axis]
+        starts, middle = boxes.start[:, axis], (low + high) // 2
+        faces = starts[starts > low]
+        cut = int(faces[np.abs(faces - middle).argmin()]) if len(faces) else middle
+        lower, upper = boxes.take(starts < cut), boxes.take(boxes.stop[:, axis] > cut)
+        lower.stop[:, axis] = np.minimum(lower.stop[:, axis], cut)
+        upper.start[:, axis] = np.maximum(upper.start[:, axis], cut)
+        stack += [upper, lower]
