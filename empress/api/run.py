@@ -6,10 +6,12 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from empress.api.variables import Variables
 from empress.client import editing
 from empress.core.columns import Array
-from empress.core.errors import UsageError
+from empress.core.errors import NotFoundError, UsageError
 from empress.core.table import Table
 from empress.query import request
 from empress.query.cover import Wanted
@@ -140,9 +142,11 @@ class Run:
             "steps", deal, where, params, order_by, limit, var=var, box=box, steps=steps, time=time
         )
 
-    def tag_types(self, *, var: str | None = None, box: Any = None, steps: Any = None) -> Table:
+    def tag_types(
+        self, *, var: str | None = None, box: Any = None, steps: Any = None, time: Any = None
+    ) -> Table:
         """The names of the tags that are present, with their types and counts."""
-        return self._ask("tag_types", False, var=var, box=box, steps=steps)
+        return self._ask("tag_types", False, var=var, box=box, steps=steps, time=time)
 
     def find(
         self,
@@ -178,28 +182,40 @@ class Run:
         self,
         where: str,
         *,
-        rows: int = 2**20,
+        rows: int = 2**18,
+        also: Any = None,
+        box: Any = None,
+        steps: Any = None,
+        time: Any = None,
         params: Params = None,
         deal: bool = False,
-        **filters: Any,
     ) -> Iterator[Any]:
-        """As `find`, in tables of at most `rows` cells, for an answer too large for memory."""
+        """As `find`, in tables of at most `rows` cells, for an answer too large for memory.
+
+        Steps come in order, and the cells of a step box by box. Only the call is collective.
+        """
 
         def build() -> request.Query:
-            if not isinstance(rows, int) or rows < 1:
+            if not isinstance(rows, int | np.integer) or rows < 1:
                 raise UsageError(f"rows is a positive whole number, not {rows!r}")
-            return request.build("cells", self.name, where, params, **filters)
+            return request.build(
+                "cells", self.name, where, params, also=also, box=box, steps=steps, time=time
+            )
 
         return self._reader.stream(build, rows, deal)
 
     def query(self, text: str, params: Params = None, *, deal: bool = False, **filters: Any) -> Any:
         """As `store.query`, on this run."""
-        return self._reader.ask(lambda: request.parse(text, self.name, params, **filters), deal)
+        return self._reader.ask(
+            lambda: request.dealable(request.parse(text, self.name, params, **filters), deal), deal
+        )
 
     def _ask(self, subject: str, deal: bool, *arguments: Any, **filters: Any) -> Any:
-        return self._reader.ask(
-            lambda: request.build(subject, self.name, *arguments, **filters), deal
-        )
+        def build() -> request.Query:
+            query = request.build(subject, self.name, *arguments, **filters)
+            return request.dealable(query, deal) if deal else query
+
+        return self._reader.ask(build, deal)
 
     def read(
         self,
@@ -235,6 +251,7 @@ class Run:
     ) -> None:
         """Tag the run, a committed `step`, a `box` of `var` in it, or the hits `on`.
 
+        Hits are chunks, tags, steps or cells. Cells are tagged in `var`, by default their first.
         `replace` removes the tags of that name that are at exactly the same place.
         """
         with self.tagging() as batch:
@@ -323,5 +340,8 @@ class Run:
         """A reader holds nothing that needs closing."""
 
     def __repr__(self) -> str:
-        steps, variables = self._snapshot.state.steps, self._snapshot.variables
+        try:
+            steps, variables = self._snapshot.state.steps, self._snapshot.variables
+        except NotFoundError:
+            return f'<run "{self.name}": deleted>'
         return f'<run "{self.name}": {len(steps)} steps of {len(variables)} variables>'

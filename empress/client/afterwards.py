@@ -1,25 +1,36 @@
 """Adding and removing tags on what is already committed."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from empress.client.tags import Place, Tagger
 from empress.core.box import Box, Region
+from empress.core.columns import Array
 from empress.core.coordinates import in_indices
 from empress.core.errors import NotFoundError, UsageError
+from empress.core.table import Row, Table
+from empress.core.values import typed
 from empress.core.variable import check_name
 from empress.query import cover, hits
-from empress.query.hits import Chunk, Chunks, Tag, Tags
+from empress.query.find import Cells
+from empress.query.hits import Chunk, Tag, Tags
 from empress.query.request import step_number
 from empress.query.scan import Scan, Scanner
 from empress.storage.records import Removal
 from empress.storage.schema import ON_RUN
 from empress.storage.snapshot import Snapshot
 
-_ENDS = ("start", "stop")
+
+class _Spot(NamedTuple):
+    """Boxes of a variable at a step; without `var`, the step; without `step`, the run."""
+
+    step: int | None
+    var: str | None
+    start: Array
+    stop: Array
 
 
 class Tagging:
@@ -59,12 +70,16 @@ class Tagging:
             self._tagger.one(name, value, var, box, place)
             if replace:
                 self._tagger.remove(name, var, self._removal(var, place, box))
-        elif var is not None or step is not None or box is not None:
+        elif step is not None or box is not None or not (var is None or isinstance(on, Cells)):
             raise UsageError(f'tag "{name}" takes on=, or step=, var= and box=, but not both')
         else:
-            for (var, step), chunks in self._by_place(on).items():
-                start, stop = (np.array([c[end] for c in chunks], np.int64) for end in _ENDS)
-                values = [value] * len(chunks)
+            typed(check_name(name, "tag"), value)  # refused even if there is no hit
+            spots = self._of_cells(on, var) if isinstance(on, Cells) else self._of_rows(on)
+            for step, var, start, stop in spots:
+                if step is None or var is None:
+                    self.tag(name, value, step=step, replace=replace)
+                    continue
+                values = [value] * len(start)
                 self.tag_boxes(
                     name, values, var=var, step=step, start=start, stop=stop, replace=replace
                 )
@@ -90,12 +105,14 @@ class Tagging:
         self, which: Any, *, var: str | None = None, step: int | None = None, box: Any = None
     ) -> None:
         """As `run.untag`."""
-        if isinstance(which, Tag | Tags):
+        if isinstance(which, Tag | Tags | list | tuple):
             if var is not None or step is not None or box is not None:
                 raise UsageError(
                     "untag takes tags from a query, or a name and a place, but not both"
                 )
             for tag in [which] if isinstance(which, Tag) else which:
+                if not isinstance(tag, Tag):
+                    raise UsageError(f"untag takes a name, or what run.tags found, not {tag!r}")
                 self._check_is_ours(tag, tag.owner)
                 removal = Removal(
                     tag.owner,
@@ -136,19 +153,44 @@ class Tagging:
         cells = region.within(var, place.bounds, place.shaped)
         return Removal(place.target, cells.start, cells.stop)
 
-    def _by_place(self, on: Any) -> dict[tuple[str, int], list[Chunk]]:
-        groups: dict[tuple[str, int, str], list[Chunk]] = {}
-        for chunk in on if isinstance(on, Chunks | list | tuple) else [on]:
-            if not isinstance(chunk, Chunk):
-                raise UsageError(f"on= takes chunks that run.chunks returned, not {chunk!r}")
-            groups.setdefault((chunk.run, chunk.commit, chunk.var), []).append(chunk)
-        for first, *_ in groups.values():
-            self._check_is_ours(first, first.commit)
-        return {(chunks[0].var, chunks[0].step): chunks for chunks in groups.values()}
+    def _of_rows(self, on: Any) -> list[_Spot]:
+        """The distinct places of chunks, tags or steps."""
+        boxes: dict[tuple[int | None, str | None], dict[Any, None]] = {}
+        checked = set()
+        for row in on if isinstance(on, Table | list | tuple) else [on]:
+            is_boxed = isinstance(row, Chunk | Tag)
+            if not is_boxed and not (isinstance(row, Row) and hasattr(row, "commit")):
+                raise UsageError(
+                    f"on= takes the chunks, tags, steps or cells that a query found, not {row!r}"
+                )
+            owner = row["owner" if isinstance(row, Tag) else "commit"]
+            if (row["run"], owner) not in checked:
+                self._check_is_ours(row, owner)
+                checked.add((row["run"], owner))
+            var = row["var"] if is_boxed else None
+            ends = (row["start"], row["stop"]) if var else ((), ())
+            boxes.setdefault((row["step"], var), {})[ends] = None
+        return [
+            _Spot(step, var, *(np.array(ends, np.int64) for ends in zip(*found, strict=True)))
+            for (step, var), found in boxes.items()
+        ]
 
-    def _check_is_ours(self, row: Chunk | Tag, owner: int) -> None:
-        if row.run != self._snapshot.name:
-            raise UsageError(f'this row is of run "{row.run}", not of "{self._snapshot.name}"')
+    def _of_cells(self, cells: Cells, var: str | None) -> list[_Spot]:
+        for run in set(cells.values("run")):
+            self._check_run(run)
+        spots = []
+        for step in np.unique(cells.step).tolist():
+            index = cells.index[cells.step == step]
+            index = np.array(index.tolist(), np.int64) if index.dtype == object else index
+            spots.append(_Spot(step, var or cells.variables[0], index, index + 1))
+        return spots
+
+    def _check_run(self, run: str) -> None:
+        if run != self._snapshot.name:
+            raise UsageError(f'this row is of run "{run}", not of "{self._snapshot.name}"')
+
+    def _check_is_ours(self, row: Row, owner: int) -> None:
+        self._check_run(row.run)
         if owner != ON_RUN and not self._snapshot.state.is_live(owner):
             raise UsageError(f'the step {row.step} of this row is no longer in run "{row.run}"')
 

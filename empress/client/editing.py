@@ -75,6 +75,6 @@ def _steps(snapshot: Snapshot, steps: Any, what: str, visible: bool) -> dict[int
         raise NotFoundError(
             f'run "{snapshot.name}" has no {what} {missing[0]}; nothing was changed'
         )
-    if not chosen:
-        raise NotFoundError(f'run "{snapshot.name}" has no {what} among {steps!r}')
+    if not chosen and wanted.listed is None:
+        raise NotFoundError(f'run "{snapshot.name}" has no {what} in the range {wanted}')
     return {known[step]: step for step in chosen}

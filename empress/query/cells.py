@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from empress.core import overlap, predicate
 from empress.core.box import Axis, Box, Region
 from empress.core.columns import Array
-from empress.core.coordinates import in_indices
-from empress.core.errors import NotFoundError
+from empress.core.coordinates import in_indices, names_axes
 from empress.core.overlap import Boxes
 from empress.core.predicate import SOME, Node, Test, Verdict
 from empress.core.table import Table
@@ -78,7 +77,8 @@ def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
     snapshot, variables = finder.snapshot, cell_variables(query)
     if not snapshot.state.variables.keys() >= set(variables):
         return
-    region = _in_indices(query.region or Region(), finder, variables)
+    if (region := _in_indices(query.region or Region(), finder, variables)) is None:
+        return
     scans = [Scan("chunks", None, var, None, region, cells=query.where) for var in variables]
     commits = chosen_commits(query, snapshot)
     for scan in scans:
@@ -90,11 +90,13 @@ def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
             yield probe
 
 
-def _in_indices(region: Region, finder: Finder, variables: list[str]) -> Region:
-    """The box by the coordinates of the first variable that has some."""
+def _in_indices(region: Region, finder: Finder, variables: list[str]) -> Region | None:
+    """The box by the coordinates of the first variable that has its axes, if any does."""
     state = finder.snapshot.state
-    var = next((var for var in variables if state.axes(var)), variables[0])
-    return in_indices(region, var, state.axes(var), state.variables[var].shape is not None)
+    for var in variables:
+        if names_axes(region, state.axes(var)):
+            return in_indices(region, var, state.axes(var), state.variables[var].shape is not None)
+    return None
 
 
 def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
@@ -122,13 +124,10 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
     assert commit.step is not None
     around = boxes.bounds()
     for var in query.also:
-        if var not in commit.variables:
-            raise NotFoundError(
-                f'step {commit.step} of run "{snapshot.name}" does not hold "{var}"'
-            )
         if var not in chunks:
             nearby = Region(tuple(map(Axis, around.start, around.stop)))
-            chunks[var] = hits.table_of(finder, Scan("chunks", None, var, scans[0].owners, nearby))
+            if shown := hits.table_of(finder, Scan("chunks", None, var, scans[0].owners, nearby)):
+                chunks[var] = shown
     reads = list(_reads(boxes))
     edges = (np.array([getattr(box, end) for box in reads], np.int64) for end in ("start", "stop"))
     return Probe(snapshot.name, commit.step, Boxes(*edges), chunks)

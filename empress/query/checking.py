@@ -112,11 +112,11 @@ def _check_cells(query: Query, snapshots: Sequence[Snapshot]) -> None:
         if field.space != "column":
             raise QueryError(f"a condition on cells names only variables, not {field}{place}")
         known = [v for s in snapshots if (v := s.state.variables.get(field.name))]
-        if snapshots and not known:
+        if snapshots and not any(knows_variable(s, field.name) for s in snapshots):
             names = {var for s in snapshots for var in s.variables}
-            raise NotFoundError(
-                f"{unknown('variable', field.name, names, _place(snapshots))}{place}"
-            )
+            error = unknown("variable", field.name, names, _place(snapshots))
+            hint = " (to choose steps, give steps= or time=)" * (field.name in ("step", "time"))
+            raise NotFoundError(f"{error}{hint}{place}")
         if any(variable.summary for variable in known):
             raise not_stored(field.name)
         if not field.magnitude and any(v.dtype.startswith("complex") for v in known):

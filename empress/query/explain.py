@@ -43,16 +43,19 @@ class Tally:
     """The distinct chunks, and the bytes, that a search has read."""
 
     def __init__(self) -> None:
+        self.chunks = 0
         self.size_bytes = 0
-        self._rows: dict[Hashable, set[int]] = {}
+        self._step: Hashable = None
+        self._rows: dict[str, set[int]] = {}
 
-    def add(self, table: Hashable, rows: Array, size_bytes: int) -> None:
-        self._rows.setdefault(table, set()).update(rows.tolist())
+    def add(self, step: Hashable, var: str, rows: Array, size_bytes: int) -> None:
+        if step != self._step:  # a search never returns to a step
+            self._step, self._rows = step, {}
+        seen = self._rows.setdefault(var, set())
+        new = set(rows.tolist()) - seen
+        seen |= new
+        self.chunks += len(new)
         self.size_bytes += size_bytes
-
-    @property
-    def chunks(self) -> int:
-        return sum(map(len, self._rows.values()))
 
 
 def explain(

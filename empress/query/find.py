@@ -1,8 +1,7 @@
 """Carrying out a cell search: read the planned boxes, and test every cell with NumPy."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -16,12 +15,14 @@ from empress.core.text import size_text
 from empress.core.variable import Variable
 from empress.query.cells import Probe
 from empress.query.checking import cell_variables
-from empress.query.explain import Tally
+from empress.query.explain import Explanation, Tally
 from empress.query.gather import gather_known
 from empress.query.request import Query
 from empress.query.result import memory_bytes
 
 _OWN_COLUMNS = ("run", "step", "index")
+_RENAMED = {f"var.{name}": name for name in _OWN_COLUMNS}
+_PIECE_CELLS = 2**16  # an index takes several times the memory of the values that it points at
 
 
 class Cells(Table):
@@ -36,16 +37,30 @@ class Cells(Table):
         """Of shape (cells, axes)."""
         return self["index"]
 
+    @property
+    def variables(self) -> list[str]:
+        """Those of the condition, and then the others that are shown."""
+        shown = (name for name in (*self.columns, *self.hidden) if name not in _OWN_COLUMNS)
+        return [_RENAMED.get(name, name) for name in shown]
+
 
 class Search:
-    """One search. `variables` gives the types of an answer without cells."""
+    """One search. `variables` gives the types of an answer without cells.
+
+    `explain` takes the chunks and the bytes that were read.
+    """
 
     def __init__(
-        self, query: Query, probes: Iterable[Probe], variables: Mapping[str, Variable]
+        self,
+        query: Query,
+        probes: Iterable[Probe],
+        variables: Mapping[str, Variable],
+        explain: Callable[[int, int], Explanation],
     ) -> None:
-        self.tally = Tally()
         self._query = query
         self._probes = probes
+        self._explain = explain
+        self._tally = Tally()
         self._tested = cell_variables(query)
         self._shown = {var: variables.get(var) for var in (*self._tested, *query.also)}
 
@@ -53,85 +68,100 @@ class Search:
         """At most `rows` cells at a time, box by box, and never of two steps."""
         for probe in self._probes:
             waiting: list[Cells] = []
-            count = 0
-            for cells in self._search(probe):
-                waiting.append(cells)
-                if (count := count + len(cells)) >= rows:
-                    joined = _loaded(Cells.concatenate(waiting))
-                    whole = count - count % rows
-                    yield from (joined[first : first + rows] for first in range(0, whole, rows))
-                    waiting, count = [_loaded(joined[whole:])], count - whole
-            if count:
-                yield Cells.concatenate(waiting)
+            room = rows
+            for box, crossed in _reads(probe):
+                for cells in self._search(probe, box, crossed):
+                    while len(cells) >= room:
+                        batch = _joined([*waiting, _rows(cells, slice(room))])
+                        cells, waiting, room = _rows(cells, slice(room, None)), [], rows
+                        yield self._explained(batch)
+                    waiting.append(cells)
+                    room -= len(cells)
+            if room < rows:
+                yield self._explained(_joined(waiting))
 
     def table(self) -> Cells:
         """Every cell: by step, and within a step in the order of `np.argwhere`."""
-        query, steps, size_bytes = self._query, [], 0
-        top_k = bool(query.order_by) and query.limit is not None
-        for probe in self._probes:
-            found = []
-            for cells in self._search(probe):
-                found.append(
-                    _loaded(cells.sorted(query.order_by)[: query.limit]) if top_k else cells
-                )
-                size_bytes += sum(found[-1][name].nbytes for name in cells.columns[2:])
-                if 3 * size_bytes > memory_bytes():
-                    raise UsageError(
-                        f"the cells found so far take {size_text(size_bytes)}, and there are more "
-                        "than fit in memory; stream them with run.find_batches"
-                    )
-            if found:
+        order_by, limit = self._query.order_by, self._query.limit
+        if order_by:
+            self._nothing().sorted(order_by)  # refuses an unknown column before anything is read
+        steps: list[Cells] = []
+        count = 0
+        for probe in self._probes if limit != 0 else ():
+            if found := self._of_step(probe, count):
                 steps.append(_in_index_order(found))
-            if (
-                not query.order_by
-                and query.limit is not None
-                and sum(map(len, steps)) >= query.limit
-            ):
-                break
-        table = Cells.concatenate(steps) if steps else self._nothing()
-        table = table.sorted(query.order_by) if query.order_by else table
-        return table if query.limit is None else table[: query.limit]
+                count += len(steps[-1])
+            if limit is not None and count >= limit:
+                steps, count = [self._first(_joined(steps))], limit
+                if not order_by:
+                    break
+        return self._explained(self._first(_joined(steps)) if steps else self._nothing())
 
-    def _search(self, probe: Probe) -> Iterator[Cells]:
-        crossed = {var: _crossed(probe, chunks) for var, chunks in probe.chunks.items()}
-        for number in range(len(probe.boxes.start)):
-            box = probe.boxes.box(number)
-            read = functools.cache(
-                functools.partial(
-                    self._read, probe, box, {v: c[number] for v, c in crossed.items()}
-                )
+    def _of_step(self, probe: Probe, held: int) -> list[Cells]:
+        """A step's cells, less some that the limit rules out. `held` are in memory already."""
+        order_by, limit = self._query.order_by, self._query.limit
+        found: list[Cells] = []
+        count, last, row_bytes = 0, None, 0
+        for box, crossed in _reads(probe):
+            if last is not None and box.start > last:
+                continue
+            for cells in self._search(probe, box, crossed):
+                found.append(cells)
+                count += len(cells)
+                if limit is not None and count >= 2 * limit:
+                    found, count = [self._first(_in_index_order(found))], limit
+                    last = None if order_by else tuple(found[0].index[-1].tolist())
+                row_bytes = row_bytes or sum(cells[name][:1].nbytes for name in cells.columns)
+                _check_fits((held + count) * row_bytes)
+        return found
+
+    def _first(self, cells: Cells) -> Cells:
+        order_by, limit = self._query.order_by, self._query.limit
+        cells = cells.sorted(order_by) if order_by else cells
+        return cells if limit is None else _loaded(cells[:limit])
+
+    def _explained(self, cells: Cells) -> Cells:
+        """A batch explains the search up to itself."""
+        cells.explainer = functools.partial(
+            self._explain, self._tally.chunks, self._tally.size_bytes
+        )
+        return cells
+
+    def _search(self, probe: Probe, box: Box, crossed: dict[str, Array]) -> Iterator[Cells]:
+        """The matches in one box, in the order of their indices."""
+        read = functools.cache(functools.partial(self._read, probe, box, crossed))
+
+        def values(field: Field) -> Array:
+            found = read(field.name)[0]
+            return np.abs(found) if field.magnitude else found
+
+        assert self._query.where is not None
+        with np.errstate(all="ignore"):
+            hit = predicate.evaluate(
+                self._query.where, functools.partial(predicate.matches, column=values)
             )
-
-            def values(field: Field, read: Any = read) -> Array:
-                found = read(field.name)[0]
-                return np.abs(found) if field.magnitude else found
-
-            assert self._query.where is not None
-            with np.errstate(all="ignore"):
-                hit = predicate.evaluate(
-                    self._query.where, functools.partial(predicate.matches, column=values)
-                )
-            for var in self._tested if hit.any() else ():
-                if (unknown := read(var)[1]) is not None:
-                    hit = hit & ~unknown
-            if len(flat := np.flatnonzero(hit)):
-                index = np.empty((len(flat), len(box.start)), np.int64)
-                for axis, offsets in enumerate(
-                    np.unravel_index(flat, box.shape) if box.start else ()
-                ):
-                    index[:, axis] = offsets + box.start[axis]
-                found = {var: _at(var, probe, index, flat, *read(var)) for var in self._shown}
-                yield _cells(probe.run, probe.step, index, found)
+        for var in self._tested if hit.any() else ():
+            if (unknown := read(var)[1]) is not None:
+                hit = hit & ~unknown
+        positions = np.flatnonzero(hit)
+        for first in range(0, len(positions), _PIECE_CELLS):
+            flat = positions[first : first + _PIECE_CELLS]
+            index = np.empty((len(flat), len(box.start)), np.int64)
+            for axis, offsets in enumerate(np.unravel_index(flat, box.shape) if box.start else ()):
+                index[:, axis] = offsets + box.start[axis]
+            found = {var: _at(var, probe, index, flat, *read(var)) for var in self._shown}
+            yield _cells(probe.run, probe.step, index, found)
 
     def _read(
         self, probe: Probe, box: Box, rows: dict[str, Array], var: str
     ) -> tuple[Array, Array | None]:
-        chunks = probe.chunks[var]
-        dtype = chunks["dtype"][0] if len(chunks) else getattr(self._shown[var], "dtype", "f8")
-        values = np.empty(box.shape, dtype)
+        if (chunks := probe.chunks.get(var)) is None or not len(rows[var]):
+            dtype = chunks["dtype"][0] if chunks else getattr(self._shown[var], "dtype", "f8")
+            return np.zeros(box.shape, dtype), np.ones(box.shape, bool)
+        values = np.empty(box.shape, chunks["dtype"][0])
         unknown = gather_known(chunks[rows[var]], box, values)
         cells = values.size if unknown is None else values.size - int(unknown.sum())
-        self.tally.add((probe.run, probe.step, var), rows[var], cells * values.itemsize)
+        self._tally.add((probe.run, probe.step), var, rows[var], cells * values.itemsize)
         return values, unknown
 
     def _nothing(self) -> Cells:
@@ -139,6 +169,21 @@ class Search:
         index = np.empty((0, known[0].ndim if known else 0), np.int64)
         found = {var: np.empty(0, v.dtype if v else "f8") for var, v in self._shown.items()}
         return _cells("", 0, index, found)
+
+
+def _check_fits(size_bytes: int) -> None:
+    if 3 * size_bytes > memory_bytes():  # joining and sorting each take a copy
+        raise UsageError(
+            f"the cells found so far take {size_text(size_bytes)}, and there are more "
+            "than fit in memory; stream them with run.find_batches"
+        )
+
+
+def _reads(probe: Probe) -> Iterator[tuple[Box, dict[str, Array]]]:
+    """Each box of a probe, with each variable's rows of the chunks that it crosses."""
+    crossed = {var: _crossed(probe, chunks) for var, chunks in probe.chunks.items()}
+    for number in range(len(probe.boxes.start)):
+        yield probe.boxes.box(number), {var: rows[number] for var, rows in crossed.items()}
 
 
 def _cells(run: str, step: int, index: Array, found: Mapping[str, Array]) -> Cells:
@@ -176,10 +221,19 @@ def _loaded(cells: Cells) -> Cells:
     return Cells.of(cells.arrays())
 
 
+def _rows(cells: Cells, rows: slice) -> Cells:
+    """Views, which cost the same however long the table is."""
+    return Cells.of({name: column[rows] for name, column in cells.arrays().items()})
+
+
+def _joined(pieces: list[Cells]) -> Cells:
+    return pieces[0] if len(pieces) == 1 else _loaded(Cells.concatenate(pieces))
+
+
 def _in_index_order(found: list[Cells]) -> Cells:
-    cells = Cells.concatenate(found)
+    cells = _joined(found)
     index = cells.index
-    if len(cells) < 2 or not index.shape[1]:
+    if len(found) < 2 or not index.shape[1]:
         return cells
     bounds = overlap.Boxes(index, index).bounds()
     if (lengths := [n + 1 for n in bounds.shape]) and np.prod(lengths, dtype=float) < 2**62:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,11 @@ class StepSet(Struct, frozen=True):
             steps = slice(rising.start, min(rising.stop, HIGHEST), rising.step)
         if not isinstance(steps, slice):
             try:
-                return cls(listed=tuple(sorted(set(as_index(steps, "steps")))))
+                many = isinstance(steps, Iterable) and getattr(steps, "ndim", 1) > 0
+                listed = list(steps) if many else [steps]
+                if bool in map(type, listed):  # a mask, which must not pass for steps 0 and 1
+                    raise UsageError
+                return cls(listed=tuple(sorted(set(as_index(listed, "steps")))))
             except UsageError:
                 raise UsageError(
                     "steps takes a step's number, or a list, a range or a slice of them "
@@ -72,6 +76,12 @@ class StepSet(Struct, frozen=True):
             return cls.of([int(step) for step in text.split(",")])
         except (TypeError, ValueError):
             raise UsageError(f'cannot read the steps "{text}"; write 5, 1,4,9 or 10:20') from None
+
+    def __str__(self) -> str:
+        if self.listed is not None:
+            return ",".join(map(str, self.listed))
+        ends = ("" if end in (LOWEST, HIGHEST) else str(end) for end in (self.start, self.stop))
+        return ":".join(ends) + (f":{self.stride}" if self.stride > 1 else "")
 
     def rows(self, steps: Array) -> Array:
         """The positions of the members among rising `steps`."""
@@ -128,6 +138,13 @@ def parse(text: str, run: str | None, params: Mapping[str, Any] | None, **filter
     return Query(subject, _name(run, "run"), where, text, *_filters(**filters), order_by, limit)
 
 
+def dealable(query: Query, deal: bool) -> Query:
+    """Ranks that share a search see only their own cells, so none could keep a limit on all."""
+    if deal and query.subject == "cells" and query.limit is not None:
+        raise UsageError("a search for cells takes deal=True or a limit, but not both")
+    return query
+
+
 def _filters(
     name: Any = None,
     var: Any = None,
@@ -150,12 +167,17 @@ def _times(time: Any) -> tuple[float, float]:
     """One time, or a pair with both ends included, of which None is open."""
     if isinstance(time, slice) and time.step is None:
         time = time.start, time.stop
-    if not isinstance(time, tuple):
+    if not isinstance(time, tuple | list | slice):
         return (time_value(time),) * 2
-    if len(time) != 2:
-        raise UsageError(f"time= takes a number or a pair (first, last), not {time!r}")
-    first, last = (None if end is None else time_value(end) for end in time)
-    return -math.inf if first is None else first, math.inf if last is None else last
+    if not isinstance(time, tuple) or len(time) != 2:
+        raise UsageError(f"time= takes a number or a tuple (first, last), not {time!r}")
+    first, last = (
+        far if end is None or (isinstance(end, float) and end == far) else time_value(end)
+        for end, far in zip(time, (-math.inf, math.inf), strict=True)
+    )
+    if first > last:
+        raise UsageError(f"the times {first} to {last} fall; give the earlier one first")
+    return first, last
 
 
 def _names(names: Any) -> tuple[str | None, ...]:

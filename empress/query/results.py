@@ -1,11 +1,12 @@
 """From a reader's answer to the table that a user gets, whoever read the catalog."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from empress.core.table import Table
 from empress.query.cells import Probe
-from empress.query.explain import explain
+from empress.query.explain import Explanation, explain
 from empress.query.find import Search
 from empress.query.hits import Chunks
 from empress.query.request import Query
@@ -25,18 +26,16 @@ class Answer(NamedTuple):
     def search(self) -> Search:
         assert not isinstance(self.rows, Table)
         variables = {k: v for f in self.finders for k, v in f.snapshot.state.variables.items()}
-        return Search(self.query, self.rows, variables)
+        explainer = functools.partial(explain, self.query, self.finders)
+        return Search(self.query, self.rows, variables, explainer)
 
     def table(self) -> Table:
-        read: Callable[[], tuple[int, int]]
-        if isinstance(self.rows, Table):
-            rows = self.rows
-            table = rows.view()
-            read = lambda: (len(rows), rows.nbytes) if isinstance(rows, Chunks) else (0, 0)  # noqa: E731
-        else:
-            search = self.search()
-            table, tally = search.table(), search.tally
-            read = lambda: (tally.chunks, tally.size_bytes)  # noqa: E731
-        query, finders = self.query, self.finders
-        table.explainer = lambda: explain(query, finders, *read())
+        if not isinstance(self.rows, Table):
+            return self.search().table()
+        table = self.rows.view()
+        table.explainer = self._explain
         return table
+
+    def _explain(self) -> Explanation:
+        read = (len(self.rows), self.rows.nbytes) if isinstance(self.rows, Chunks) else (0, 0)
+        return explain(self.query, self.finders, *read)
