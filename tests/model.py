@@ -77,9 +77,17 @@ class Model:
     """The live steps. Names stay known to a run after a rewind has removed their last use."""
 
     steps: list[Step] = field(default_factory=list)
+    hidden: list[Step] = field(default_factory=list)
     run_tags: list[Tag] = field(default_factory=list)
     ndims: dict[str, int] = field(default_factory=dict)
     tag_names: set[str] = field(default_factory=set)
+
+    @property
+    def last_step(self) -> int:
+        return max((step.number for step in self.steps + self.hidden), default=-1)
+
+    def tag_lists(self) -> list[list[Tag]]:
+        return [self.run_tags, *(step.tags for step in self.steps + self.hidden)]
 
     def applying(self, step: Step | None, var: str | None, box: Box | None) -> list[Tag]:
         """The tags on the run and on the step, and those that overlap the box of `var`."""
@@ -145,7 +153,7 @@ class History:
 
     def step(self) -> None:
         rng, steps = self.rng, self.model.steps
-        number = (steps[-1].number if steps else -1) + rng.randint(1, 3)
+        number = self.model.last_step + rng.randint(1, 3)
         step = Step(number, number // 2 * 0.5)
         with self.run.step(step.number, time=step.time):
             for var, (dtype, shape) in self._variables.items():
@@ -190,16 +198,85 @@ class History:
     def rewind(self) -> None:
         if self.model.steps:
             kept = max(0, len(self.model.steps) - self.rng.randint(1, 4))
-            self.run.rewind(self.model.steps[kept].number)
+            self.run.rewind(cut := self.model.steps[kept].number)
+            self.model.hidden = [step for step in self.model.hidden if step.number < cut]
             del self.model.steps[kept:]
         self.step()
 
     def abort(self) -> None:
-        number = self.model.steps[-1].number + 1 if self.model.steps else 0
+        number = self.model.last_step + 1
         with pytest.raises(ZeroDivisionError), self.run.step(number):  # noqa: PT012
             empress.write("aborted", np.ones(3))
             empress.tag("flag", True)
             raise ZeroDivisionError
+
+    def _some(self, steps: list[Step]) -> list[Step]:
+        return self.rng.sample(steps, min(len(steps), self.rng.randint(1, 2)))
+
+    def _without(self, steps: list[Step]) -> list[int]:
+        numbers, model = [step.number for step in steps], self.model
+        for known in (model.steps, model.hidden):
+            known[:] = [step for step in known if step.number not in numbers]
+        return numbers
+
+    def hide(self) -> None:
+        steps = self._some(self.model.steps)
+        self.run.hide(self._without(steps))
+        self.model.hidden += steps
+
+    def show(self) -> None:
+        steps = self._some(self.model.hidden)
+        self.run.show(self._without(steps))
+        self.model.steps = sorted(self.model.steps + steps, key=lambda step: step.number)
+
+    def delete_steps(self) -> None:
+        self.run.delete_steps(self._without(self._some(self.model.steps + self.model.hidden)))
+
+    def delete_variable(self) -> None:
+        """It then comes back with another type and another number of axes."""
+        if not self.model.ndims:
+            return
+        self.run.delete_variable(var := self.rng.choice(sorted(self.model.ndims)))
+        del self.model.ndims[var]
+        for step in self.model.steps + self.model.hidden:
+            step.shapes.pop(var, None)
+            step.chunks = [chunk for chunk in step.chunks if chunk.var != var]
+            step.tags = [tag for tag in step.tags if tag.var != var]
+        self._variables[var] = self.rng.choice(DTYPES), self._shape(self.rng.randint(0, 3))
+
+    def delete_tag_type(self) -> None:
+        if self.model.tag_names:
+            self.run.delete_tag_type(name := self.rng.choice(sorted(self.model.tag_names)))
+            self.model.tag_names.remove(name)
+            for tags in self.model.tag_lists():
+                tags[:] = [tag for tag in tags if tag.name != name]
+
+    def untag(self, replace: bool = False) -> None:
+        """The tags of one name at one place."""
+        step = self.rng.choice([None, *self.model.steps])
+        if not (tags := step.tags if step else self.model.run_tags):
+            return
+        old = self.rng.choice(tags)
+        tags[:] = [t for t in tags if (t.name, t.var, t.box) != (old.name, old.var, old.box)]
+        place = {"step": step and step.number, "var": old.var, "box": old.box}
+        if replace:
+            tags.append(old._replace(value=self.rng.choice(TAG_VALUES[old.name])))
+            self.run.tag(old.name, tags[-1].value, replace=True, **place)
+        else:
+            self.run.untag(old.name, **place)
+
+    def replace(self) -> None:
+        self.untag(replace=True)
+
+    def untag_found(self) -> None:
+        """The tags of one name that have one value, or all others."""
+        if not (names := sorted(self.model.tag_names - {"mark"})):
+            return
+        name, negated = self.rng.choice(names), self.rng.random() < 0.5
+        value = self.rng.choice(TAG_VALUES[name])
+        self.run.untag(self.run.tags(name, "not " * negated + f"value = {value!r}"))
+        for tags in (self.model.run_tags, *(step.tags for step in self.model.steps)):
+            tags[:] = [t for t in tags if t.name != name or (t.value == value) == negated]
 
 
 class Condition(NamedTuple):
@@ -294,6 +371,19 @@ _STATISTICS = {"min": NUMBERS, "max": NUMBERS, "nans": (0, 1, 4)}
 def check_queries(run: Any, model: Model, rng: random.Random, count: int) -> None:
     for _, check in itertools.product(range(count), (check_chunks, check_tags, check_steps)):
         check(run, model, rng)
+    check_listings(run, model)
+
+
+def check_listings(run: Any, model: Model) -> None:
+    shapes = {var: shape for step in model.steps for var, shape in step.shapes.items()}
+    assert {row.var: row.shape for row in run.query("variables")} == shapes
+    tags = [(step.number, tag) for step in model.steps for tag in step.tags]
+    tags += [(None, tag) for tag in model.run_tags]
+    assert {row.name: row.count for row in run.tag_types()} == Counter(t.name for _, t in tags)
+    assert Counter((t.step, t.name, t.var, t.box, _plain(t.value)) for t in run.tags()) == Counter(
+        (number, t.name, t.var, t.box, _plain(t.value)) for number, t in tags
+    )
+    assert run.hidden_steps == sorted(step.number for step in model.hidden)
 
 
 def check_chunks(run: Any, model: Model, rng: random.Random) -> None:
