@@ -93,8 +93,16 @@ def _dealt(found: Table | list[Probe], count: int) -> Iterator[Table | list[Prob
 class Servers:
     """The servers that answer for one group of ranks: hosted by some of them, or a pool."""
 
-    def __init__(self, group: Group, hosts: Sequence[int], pool: Pool | None) -> None:
+    def __init__(
+        self,
+        group: Group,
+        hosts: Sequence[int],
+        pool: Pool | None,
+        muster: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`muster` comes before each collective call, and raises if a rank will not make it."""
         self.group = group
+        self.muster = muster
         self._pool = pool
         self._post = (pool.group if pool else group).post
         self._addresses = pool.servers if pool else list(hosts)
@@ -232,6 +240,7 @@ class ServerReader:
             found = map(self.local.snapshot, self.names() if run is None else [run])
             return [(os.fsencode(each.log.folder.path), each.state) for each in found]
 
+        self._servers.muster()
         states = self._group.decide(lambda: True, bool, load, list[tuple[bytes, RunState]])
         if run is None:
             self.local = FileReader(self.path)
@@ -265,6 +274,7 @@ class ServerReader:
             request = wire.encode((built := build(), bool(deal)))
         except Exception as error:
             mine, request = error, wire.encode((Failure.of(error), False))
+        self._servers.muster()
         requests = self._group.gather(request)
         askers: dict[bytes, list[int]] = {}
         for rank, each in enumerate(requests):

@@ -139,7 +139,7 @@ class Writer:
     def edit(self, record: Callable[[str], Supersede]) -> None:
         """Collective. Rank 0 appends the record, and all ranks learn of it."""
         self._check_between_steps("delete or hide anything")
-        self.wait()
+        self.muster()
 
         def append(offers: list[bool]) -> list[Record]:
             return editing.commit(self.member.log, self.state.copy(), record)
@@ -195,6 +195,18 @@ class Writer:
         pending, self._pending = self._pending, None
         if pending is not None:
             pending.result()
+
+    def muster(self) -> None:
+        """Collective. Raise unless every rank has come to a call that is not a transaction."""
+        self.wait()
+        if self._group.size > 1 and (absence := self.member.absence()):
+            if absence.silent:
+                self._reported.update(absence.culprits)
+            raise AbortedError(
+                f'a collective call on run "{self.name}" was given up: {absence.reason}; '
+                "a handle from empress.open(path) needs no other rank",
+                absence.culprits,
+            )
 
     def _check_open(self) -> None:
         if self.is_closed:
@@ -289,6 +301,7 @@ class Writer:
         if outcome.result != "committed":
             raise self._error(draft.intent, outcome)
         self.definitions, self.rewinding = {}, None
+        self._reported.clear()  # they were only slow
 
     def _refuse(
         self, error: BaseException, verb: str = "raised", *, final: bool = False

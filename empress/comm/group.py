@@ -1,14 +1,12 @@
 """The ranks of a communicator, as Empress uses them: apart from the application's own traffic."""
 
-import atexit
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from empress.comm import world
+from empress.comm import parting, world
 from empress.comm.counters import Counters
 from empress.comm.post import Post
 from empress.comm.world import mpi
@@ -28,8 +26,6 @@ class Group:
         self.rank: int = self.comm.rank if self.comm else 0
         self.size: int = self.comm.size if self.comm else 1
         self.post = Post(self.comm)
-        self.exit_patience_s: float | None = None
-        """Set once a rank has fallen silent: how long to wait for the others before exiting."""
         self.pools_ended = 0
         """How many times some of these ranks have stopped being dedicated servers."""
         self._deserters: dict[int, str] = {}
@@ -131,16 +127,7 @@ class Group:
         """MPI_Finalize waits for ever for a dead rank. Find out first, and abort instead."""
         if self.comm and not self._guarded:
             self._guarded = True
-            atexit.register(self._before_finalize, self.comm.Dup())
-
-    def _before_finalize(self, comm: Any) -> None:
-        if mpi().Is_finalized():
-            return
-        request, began_s = comm.Ibarrier(), time.monotonic()
-        while not request.Test():
-            if self.exit_patience_s and time.monotonic() - began_s > self.exit_patience_s:
-                world.abort()
-            time.sleep(0.002)
+            parting.guard(self.comm)
 
     def addresses_in(self, other: "Group") -> list[int]:
         """Each of our ranks' number in `other`. Not collective."""

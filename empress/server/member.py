@@ -7,7 +7,9 @@ import time
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from empress.comm import parting
 from empress.comm.group import Group
+from empress.comm.roll import Roll, silence
 from empress.core import wire
 from empress.core.errors import EmpressError, OutcomeUnknownError, describe
 from empress.core.text import ranks_text
@@ -20,6 +22,7 @@ from empress.storage.log import Log
 from empress.storage.records import Abort, Close, Record
 from empress.storage.state import RunState
 from empress.tx.protocol import Action, Message, Outcome, Publish, Send, State, Transaction
+from empress.tx.tree import Tree
 
 logger = logging.getLogger("empress")
 
@@ -30,7 +33,6 @@ LONG_WAIT_S = 10.0
 MAX_REASON = 1500  # a short message leaves at once, without its sender's further help
 _PARTING_S = 0.05
 _HEARSAY_S = 2.0  # how long a server waits to learn why a data file has gone
-_EXIT_PATIENCE_S = 10.0
 
 
 class Member:
@@ -58,6 +60,10 @@ class Member:
         self._began_s = self._complain_s = 0.0
         self._began_at = state.head
         self._compaction_is_due = False
+        self._roll = self._roll_of("roll", plan.clients)
+        self._occasion = 0, 0  # of the last roll call: a serial number, and a count within it
+        self._absence: Outcome | None = None
+        self._farewell: Roll | None = None
 
     @property
     def tx(self) -> str:
@@ -90,13 +96,16 @@ class Member:
             self._act(machine.decided(machine.outcome or self._settle(reason)))
             self._conclude()
             raise
-        return self._conclude()
+        outcome = self._conclude()
+        self._post.wait(self._has_parted)
+        return outcome
 
     def refuse(self, reason: str, *, final: bool = False) -> Outcome:
         """Vote no, and wait for nobody. With `final`, this rank takes no further part."""
         final = final or self.plan.background
         outcome = Outcome("aborted", reason[:MAX_REASON], (self.index,), final=final)
         self._act(self._begin().refuse(outcome.reason, final=final))
+        self._roll.excuse(self._next_occasion(), outcome.reason)  # others may be in a query
         if final:
             self._end(self.serial, outcome)
         return self._conclude()
@@ -110,10 +119,61 @@ class Member:
             if not self._poll():
                 break
             self._conclude()
-        return self.is_over
+        return self.is_over and self._has_parted()
+
+    def absence(self) -> Outcome | None:
+        """Collective over the clients: why they cannot all make a collective call now, if so."""
+        # Whoever has missed one roll call is not expected before the next transaction.
+        if self._absence is None or self._occasion[0] != self.serial:
+            if departure := self._departure():
+                return departure  # without answering, or the others might go ahead
+            self._roll.answer(self._next_occasion())
+            self._post.wait(lambda: self._departure() or self._roll.poll())
+            outcome = self._departure() or self._roll.poll()
+            assert outcome is not None
+            self._note(outcome)
+            self._absence = None if outcome.result == "committed" else outcome
+        return self._absence
 
     def leave(self) -> None:
         self._post.close(self.plan.job)
+        self._roll.leave()
+
+    def _departure(self) -> Outcome | None:
+        """Ranks that know of the job's end leave without a word, so none may be waited for."""
+        self._collect()
+        if self.ended is None or not self.is_over:
+            return None
+        return self.ended[1] if self.is_past_the_end or self.ended[1].culprits else None
+
+    def _roll_of(self, purpose: str, members: int) -> Roll:
+        plan, tree = self.plan, Tree(members, self.plan.group_size)
+        return Roll(self._post, f"{plan.job} {purpose}", plan.addresses, tree, plan.timeout_s)
+
+    def _next_occasion(self) -> tuple[int, int]:
+        serial, count = self._occasion
+        self._occasion, self._absence = (
+            (self.serial, count + 1 if serial == self.serial else 0),
+            None,
+        )
+        return self._occasion
+
+    def _has_parted(self) -> bool:
+        """No later transaction would notice a member that failed after its vote to close."""
+        if self._farewell is not None and (outcome := self._farewell.poll()):
+            self._farewell.leave()
+            self._farewell = None
+            self._note(outcome)
+            if outcome.silent:
+                logger.warning('run "%s" is closed, but %s', self.log.folder.name, outcome.reason)
+        return self._farewell is None
+
+    def _note(self, outcome: Outcome) -> None:
+        """What an outcome tells of the other members."""
+        if outcome.result != "committed":
+            self._post.disturbed = True
+        if outcome.silent:
+            parting.suspect(self._group, outcome.reason, self.plan.timeout_s)
 
     def _begin(self) -> Transaction:
         self._began_s, self._began_at = time.monotonic(), self.state.head
@@ -186,10 +246,8 @@ class Member:
             elif isinstance(action, Publish):
                 self._act(self._machine.decided(self._publish(action.ballots)))
             else:
-                silence = (
-                    f"{ranks_text(action.silent)} did not answer within {self.plan.timeout_s:g} s"
-                )
-                self._act(self._machine.decided(self._settle(silence, action.silent, silent=True)))
+                reason = silence(action.silent, self.plan.timeout_s)
+                self._act(self._machine.decided(self._settle(reason, action.silent, silent=True)))
 
     def _prepare(self, machine: Transaction, server: int) -> list[Action]:
         folder, rows, self._rows = self.log.folder, self._rows, {}
@@ -257,10 +315,8 @@ class Member:
         assert outcome is not None
         if outcome.result == "committed":
             self.learn(wire.decode(outcome.news, list[Record]))
-        else:
-            self._post.disturbed = True
-        if outcome.silent:
-            self._group.exit_patience_s = max(_EXIT_PATIENCE_S, self.plan.timeout_s or 0)
+            parting.acquit(self._group)
+        self._note(outcome)
         if outcome.final:
             self._end(self.serial, outcome)
         # Whoever waits for a commit is listening, and a long message needs our help to leave.
@@ -283,6 +339,9 @@ class Member:
                 self.state.apply(record)
             if isinstance(record, Close) and record.tx == self.tx:
                 self.ended = self.serial + 1, Outcome("aborted", "the run is closed")
+                if self.plan.timeout_s is not None:
+                    self._farewell = self._roll_of("farewell", len(self.plan.addresses))
+                    self._farewell.answer((self.serial, 0))
 
     def _clean_up(self, outcome: Outcome) -> None:
         """Free the space at once, for the disk may be full. Whatever is missed here, `gc` finds."""

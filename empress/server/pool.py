@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from empress.comm import world
+from empress.comm import parting, world
 from empress.comm.group import Group
 from empress.comm.world import communicator, mpi
 from empress.core.errors import UsageError, describe
@@ -71,7 +71,7 @@ class Pool:
             elif self.comm is None:
                 self._serve(everyone_is_done)
             else:
-                self.group.post.wait(everyone_is_done.Test, self.group.exit_patience_s)
+                self.group.post.wait(everyone_is_done.Test, parting.patience_s())
         finally:
             self.group.end_pool()
         if not everyone_is_done:  # a request is false once it has completed
