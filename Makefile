@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Ranks that outnumber the cores should yield to each other rather than spin.
 export MPIR_CVAR_ENABLE_HEAVY_YIELD = 1
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test soak lint bench clean
 
 demo: $(VENV)/.demo
 	examples/demo.sh
@@ -12,6 +12,13 @@ demo: $(VENV)/.demo
 test: lint
 	pytest --ignore tests/mpi
 	timeout 600 mpiexec -n 5 python -m pytest --with-mpi -p no:cacheprovider -q tests/mpi
+
+# The long form of the evidence in docs/durability.md.
+soak: $(VENV)/.dev
+	EMPRESS_KILLS=200 pytest tests/jobs/test_kills.py
+	EMPRESS_ALL_FAULTS=1 pytest tests/jobs/test_timeouts.py
+	EMPRESS_SCHEDULES=100000 pytest tests/tx
+	EMPRESS_EXAMPLES=300 pytest --timeout 3600 tests/storage
 
 lint: $(VENV)/.dev
 	ruff check .

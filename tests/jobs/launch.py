@@ -1,5 +1,6 @@
 """Start a whole job as a user would, and end it if it hangs."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -11,15 +12,16 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def launch(*command, cwd, ranks=None, env=None, timeout_s=60):
-    """Run a command, under mpiexec if `ranks` is given. Its `stdout` holds both streams."""
+@contextlib.contextmanager
+def started(*command, cwd, ranks=None, env=None, timeout_s=60):
+    """A running command, under mpiexec if `ranks` is given. Its `stdout` holds both streams."""
     launcher = [] if ranks is None else ["mpiexec", "-n", ranks]
     environment = os.environ | {
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
         "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
     }
     # `timeout` signals the whole process group, and mpiexec passes that on to its ranks.
-    job = subprocess.run(
+    with subprocess.Popen(
         list(map(str, ["timeout", "--kill-after=5", timeout_s, *launcher, *command])),
         cwd=cwd,
         env=environment | (env or {}),
@@ -27,11 +29,26 @@ def launch(*command, cwd, ranks=None, env=None, timeout_s=60):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        check=False,
-    )
-    if job.returncode in (124, -9):
-        pytest.fail(f"the job hung, after printing:\n{job.stdout}")
-    return job
+    ) as job:
+        try:
+            yield job
+        except BaseException:
+            job.terminate()
+            raise
+
+
+def finished(job):
+    """Wait for a started job."""
+    output = job.stdout.read()
+    if job.wait() in (124, -9):
+        pytest.fail(f"the job hung, after printing:\n{output}")
+    return subprocess.CompletedProcess(job.args, job.returncode, output)
+
+
+def launch(*command, **options):
+    """Run a command to its end."""
+    with started(*command, **options) as job:
+        return finished(job)
 
 
 def script(source, *, cwd, **options):
