@@ -1,6 +1,7 @@
 """The commands that look after a store."""
 
 import argparse
+import contextlib
 import sys
 from typing import Any
 
@@ -20,9 +21,22 @@ def register(commands: Any) -> None:
             parser.add_argument(
                 "--older-than",
                 metavar="HOURS",
-                type=float,
+                type=_hours,
                 help="abort unfinished transactions that have written nothing for this long",
             )
+        if handler is rebuild:
+            parser.add_argument(
+                "--drop-incomplete",
+                action="store_true",
+                help="leave out the steps whose data files are missing or damaged",
+            )
+
+
+def _hours(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (hours := float(text)) >= 0:
+            return hours
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of hours, such as 48 or 0.5")
 
 
 def log(arguments: argparse.Namespace) -> None:
@@ -77,19 +91,25 @@ def gc(arguments: argparse.Namespace) -> None:
     if arguments.format == "table":
         freed = [row.bytes for row in found if row.action != "kept"]
         verb = "would free" if arguments.dry_run else "freed"
-        print(f"{verb} {size_text(sum(freed))} in {len(freed)} files")
+        print(f"{verb} {size_text(sum(freed))} in {len(freed)} file{'s' * (len(freed) != 1)}")
 
 
 def rebuild(arguments: argparse.Namespace) -> None:
     """Recover a damaged catalog from what is left of it and from the data files.
 
     Steps, chunks and statistics come back. Tags and parameters that were only in a damaged file
-    do not. An intact catalog is left alone, and a damaged one is kept beside the new.
+    do not. An intact catalog is left alone, and a damaged one is kept beside the new. If data
+    files that it needs are away, it changes nothing.
 
     examples:
       empress rebuild out.empress blast
     """
-    found = empress.rebuild(arguments.store, options.run(arguments), progress=sys.stderr.isatty())
+    found = empress.rebuild(
+        arguments.store,
+        options.run(arguments),
+        drop_incomplete=arguments.drop_incomplete,
+        progress=sys.stderr.isatty(),
+    )
     if arguments.format != "table":
         print_table(found, arguments.format)
     else:

@@ -1,14 +1,15 @@
 """Making a damaged catalog anew, from what is left of it and from the data files.
 
-The result is one span that covers the whole log, so it takes effect at once or not at all.
+`recovery` works out the records, and `survey` which rows are sound. Here the other chunks are
+measured again. The result is one span that covers the whole log, so it takes effect at once or
+not at all.
 """
 
 import collections
-import contextlib
-import math
+import itertools
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,27 +17,25 @@ from msgspec.structs import replace
 from empress.client import measuring
 from empress.core import columns
 from empress.core.columns import Array
-from empress.core.errors import ConflictError, StorageError
+from empress.core.errors import ConflictError, DamagedError
 from empress.query import read
-from empress.query.read import Location
+from empress.query.verify import locations
 from empress.storage import compaction, disk, layout, salvage
-from empress.storage.datareader import Source
-from empress.storage.log import Log, entries, numbered
-from empress.storage.records import Abort, Close, Commit, Fence, Record, Supersede
-from empress.storage.salvage import Sealed
+from empress.storage.log import Log, numbered
+from empress.storage.records import Close, Commit, Fence, Record
+from empress.storage.recovery import Recovery, filler
 from empress.storage.schema import ON_RUN, TILE_COLUMNS, Series
 from empress.storage.shard import SEGMENT_ROWS
-from empress.storage.snapshot import shard_identity
 from empress.storage.state import RunState
+from empress.storage.survey import Rows, Survey
 
-Rows = tuple[Series, dict[str, Array]]
 
-
-def rebuild(log: Log, advance: Callable[[int], object]) -> list[str]:
+def rebuild(
+    log: Log, advance: Callable[[int], object], *, drop_incomplete: bool = False
+) -> list[str]:
     """Returns what was done and what is lost; nothing if the catalog was intact."""
-    log.folder.create()
     with disk.failing_to("rebuild", log.folder.path):
-        return _Rebuild(log, advance).run()
+        return _Rebuild(log, advance).run(drop_incomplete)
 
 
 class _Rebuild:
@@ -44,158 +43,116 @@ class _Rebuild:
         self._log, self._folder = log, log.folder
         self._advance = advance
         self._notes: list[str] = []
-        self._data = salvage.files_by_transaction(self._folder.data)
-        self._records, self._head = salvage.readable_records(log)
-        self._run = next((record.run for record in self._records.values()), "")
-        self._sources: list[tuple[str, str, int | None]] = []
-        self._harmed: set[int] = set()  # the commits whose rows may be incomplete
-        self._remade: dict[int, Sealed] = {}
-        self._tag_types: dict[str, Any] = {}
+        self._recovery = Recovery(log.folder)
+        self._state, history = self._recovery.replay()
+        commits = {record.number: record for record in history if isinstance(record, Commit)}
+        self._survey = Survey(log.folder, self._state, commits, self._recovery.recovered)
+        self._steps = [commit for commit in commits.values() if self._state.needs_data(commit)]
 
-    def run(self) -> list[str]:
-        records_are_lost = not self._head or len(self._records) < self._head
-        if records_are_lost:
-            self._recover_records()
-        self._survey_shards()
-        if not self._records or not (records_are_lost or self._harmed):
+    def run(self, drop_incomplete: bool) -> list[str]:
+        recovery = self._recovery
+        if not recovery.head and recovery.data:
+            raise DamagedError(f"{self._folder.path} has no record and no sound data file left")
+        if not recovery.is_damaged and not self._survey.is_damaged:
             return []
-        state, history = self._replay()
-        history += self._conclusion(state)
-        kept_in = f"{self._folder.path}/before-rebuild-{state.head}"
+        incomplete = [commit for commit in self._steps if self._is_incomplete(commit)]
+        if not drop_incomplete:
+            self._insist_on_data(incomplete)
+        self._steps = [commit for commit in self._steps if commit not in incomplete]
+        self._take_notes(incomplete)
+        state, history = self._amended_history(incomplete)
         for folder in (self._folder.log, self._folder.shards):
-            disk.make_folders(target := f"{kept_in}/{os.path.basename(folder)}")
-            for name in os.listdir(folder):
-                with contextlib.suppress(OSError):
-                    os.link(f"{folder}/{name}", f"{target}/{name}")
-        rows = _in_full_segments(self._rows())
-        compaction.publish_span(self._log, state, history, rows, [], large=True)
+            disk.make_folders(folder)
+        history += self._conclude(state)
+        kept_in = self._keep_old_catalog(state.head)
+        rows = itertools.chain(self._survey.sound_rows(self._steps), self._measured_rows())
+        compaction.publish_span(self._log, state, history, _in_full_segments(rows), [], large=True)
         compaction.remove_stale(self._log)
         return [*self._notes, f"the old catalog is in {kept_in}, and can be deleted"]
 
-    def _recover_records(self) -> None:
-        """A step's files give the record that it followed, and the step committed before it."""
-        found = [salvage.describe(self._folder, *entry) for entry in self._data.items()]
-        found = [sealed for sealed in found if sealed.attributes]
-        confirmed = {sealed.attributes.get("previous") for sealed in found}
-        recorded = {record.tx for record in self._records.values()}
-        # Of several attempts that follow one record, only the last can have committed.
-        attempts = {s.attributes["follows"]: s for s in sorted(found, key=lambda s: s.tx)}
-        for follows, sealed in sorted(attempts.items()):
-            self._run = self._run or sealed.attributes["run"]
-            number = self._place(follows, sealed.tx)
-            if sealed.tx in recorded or number is None:
-                continue
-            if sealed.tx in confirmed or _looks_complete(sealed):
-                self._records[number] = _commit_of(sealed, number)
-                self._harmed.add(number)
-                self._head = max(self._head, number)
+    def _lacking(self, commit: Commit, *, summaries: bool = False) -> list[str]:
+        """The variables whose chunks the catalog has lost. Data files do not hold summaries."""
+        return [
+            var
+            for var, variable in commit.variables.items()
+            if (commit.number, var) in self._survey.lacking_chunks
+            and variable.summary == summaries
+            and self._state.floor(var) <= commit.number
+        ]
 
-    def _place(self, follows: int, tx: str) -> int | None:
-        """The lost number that `tx` may have had: only analysts can have come between."""
-        number = follows + 1
-        while (record := self._records.get(number)) is not None:
-            if layout.is_job(record.tx) and not (isinstance(record, Abort) and record.tx < tx):
-                return None
-            number += 1
-        return number
+    def _describe(self, commit: Commit) -> salvage.Sealed:
+        names = [layout.data_name(commit.tx, writer) for writer in commit.files]
+        return salvage.describe(self._folder, commit.tx, names)
 
-    def _survey_shards(self) -> None:
-        identity = RunState(run=self._run)
-        with_rows: set[int] = set()
-        covered = 0
-        for first, last, name in entries(os.listdir(self._folder.log)):
-            if last > covered:
-                covered = last
-                source = f"{self._folder.log}/{name}", shard_identity(identity, name), None
-                with_rows |= self._survey(source, range(first, last + 1))
-        shards = salvage.files_by_transaction(self._folder.shards)
-        for number, record in self._records.items():
-            if isinstance(record, Commit) and number not in with_rows:
-                names = shards.get(record.tx, [])
-                if len(names) < len(record.shards):
-                    self._harmed.add(number)
-                for name in names:
-                    path = f"{self._folder.shards}/{name}"
-                    self._survey(
-                        (path, shard_identity(identity, name), number), range(number, number + 1)
-                    )
+    def _is_incomplete(self, commit: Commit) -> bool:
+        if commit.number in self._recovery.incomplete:
+            return True
+        return bool(self._lacking(commit)) and self._describe(commit).files != commit.files
 
-    def _survey(self, source: tuple[str, str, int | None], commits: range) -> set[int]:
-        self._sources.append(source)
-        with_rows: set[int] = set()
-        for found in salvage.readable_rows(*source):
-            if found is None:
-                self._harmed.update(commits)
-                continue
-            series, arrays = found
-            with_rows.update(np.unique(arrays["commit"]).tolist())
-            if series.kind == "tags":
-                self._tag_types[series.name] = series.type
-        return with_rows
+    def _insist_on_data(self, incomplete: list[Commit]) -> None:
+        """Files that are only away on tape must not cost their steps."""
+        if self._recovery.has_lost_records and not self._recovery.data:
+            problem = "there is no data file from which to recover the lost records"
+        elif incomplete:
+            problem = f"data files of the steps {_steps(incomplete)} are missing or damaged"
+        else:
+            return
+        raise DamagedError(
+            f'run "{self._folder.name}" was not rebuilt: {problem}; bring the files back to '
+            f"{self._folder.data}, or give those steps up with --drop-incomplete "
+            "(drop_incomplete=True)"
+        )
 
-    def _replay(self) -> tuple[RunState, list[Record]]:
-        """Every number gets a record. A step that cannot be made whole is left out."""
-        state, history = RunState(run=self._run), []
-        lost, remade, left_out = [], [], {}
-        summaries: set[str] = set()
-        for number in range(1, self._head + 1):
-            record = self._records.get(number)
-            if record is None:
-                lost.append(number)
-                record = _filler(state, "this record was lost")
-            elif isinstance(record, Commit) and number in self._harmed and record.files:
-                sealed = salvage.describe(self._folder, record.tx, self._data.get(record.tx, []))
-                if sealed.files == record.files:
-                    stored = {var: v for var, v in record.variables.items() if not v.summary}
-                    if lost_summaries := record.variables.keys() - stored.keys():
-                        summaries |= lost_summaries
-                        record = replace(record, variables=stored)
-                    self._remade[number] = sealed
-                    remade.append(record.step)
-                else:
-                    left_out[number] = record.step
-                    record = replace(record, step=None, time=None, variables={}, files={})
-            if isinstance(record, Commit) and (cut := record.rewind) is not None:
-                left_out = {n: s for n, s in left_out.items() if n == number or (s or 0) < cut}
-            if isinstance(record, Supersede):
-                record = _about_known_steps(record, state)
-            state.apply(record)
-            history.append(record)
-        if left_out:
-            self._notes.append(
-                f"the steps {_ranges([*left_out.values()])} are left out: they lack data files"
-            )
-        if summaries:
-            self._notes.append(
-                f"the recovered steps lack the summaries {', '.join(sorted(summaries))}"
-            )
-        if remade:
-            self._notes.append(
-                f"chunks were recovered from the data files for the steps {_ranges(remade)}"
-            )
-        if self._harmed:
-            self._notes.append(f"tags may be lost from the commits {_ranges(sorted(self._harmed))}")
-        if lost:
-            self._notes.append(
-                f"lost records, with any parameters and tags in them: {_ranges(lost)}"
-            )
-        return state, history
+    def _take_notes(self, dropped: list[Commit]) -> None:
+        recovery, steps = self._recovery, self._steps
+        summaries = {var for commit in steps for var in self._lacking(commit, summaries=True)}
+        notes = {
+            "chunks were recovered from the data files for the steps {}": _steps(
+                filter(self._lacking, steps)
+            ),
+            "the steps {} look complete, but nothing proves that they were committed": _steps(
+                commit for commit in steps if commit.number in recovery.unconfirmed
+            ),
+            "the steps {} are left out: they lack data files": _steps(dropped),
+            "the steps {} are left out: they may be unfinished": _ranges(recovery.doubtful),
+            "the recovered steps lack the summaries {}": ", ".join(sorted(summaries)),
+            "tags may be lost from the commits {}": _ranges(self._survey.lacking_tags),
+            "lost records, with any parameters, tags and deletions in them: {}": _ranges(
+                recovery.lost()
+            ),
+        }
+        self._notes += [text.format(what) for text, what in notes.items() if what]
 
-    def _conclusion(self, state: RunState) -> list[Record]:
-        """Records up to the end of a span. Publishing them stops whoever is still writing."""
-        job, added = layout.new_job("job"), []
+    def _amended_history(self, dropped: list[Commit]) -> tuple[RunState, list[Record]]:
+        """The records as the new span bears them out. It holds all rows, so none has shards."""
+        records = self._recovery.records
+        for number, record in records.items():
+            if isinstance(record, Commit):
+                gone = self._lacking(record, summaries=True)
+                left = {var: v for var, v in record.variables.items() if var not in gone}
+                records[number] = replace(record, variables=left, shards={})
+        for commit in dropped:  # its rewind stands, and its `files` tell gc to keep what is left
+            records[commit.number] = replace(commit, step=None, time=None, variables={}, shards={})
+        return self._recovery.replay()
+
+    def _conclude(self, state: RunState) -> list[Record]:
+        """Publish records up to the end of a span. That stops whoever is still writing."""
+        job = layout.new_job("job")
         fence, commit, close = (layout.transaction_name(job, serial) for serial in range(3))
+        tag_types = self._survey.tag_types | state.tag_types  # lost records named some
         waiting: list[Record] = [
             Fence(tx=fence, job=state.job),
-            Commit(tx=commit, tag_types=self._tag_types, targets=(ON_RUN,)),
+            Commit(tx=commit, tag_types=tag_types, targets=(ON_RUN,)),
             Close(tx=close),
         ]
-        while waiting or state.head % compaction.SMALLEST_SPAN:
-            record = (
-                numbered(state, waiting.pop(0))
-                if waiting
-                else _filler(state, "padding after a rebuild")
-            )
+        if state.is_deleted:
+            waiting = []  # a fence would bring it back
+        added: list[Record] = []
+        while waiting or not added or state.head % compaction.SMALLEST_SPAN:
+            if waiting:
+                record = numbered(state, waiting.pop(0))
+            else:
+                record = filler(state, "padding after a rebuild")
             if not self._log.publish(record):
                 raise ConflictError(
                     f'run "{self._folder.name}" is being written; rebuild it afterwards'
@@ -204,88 +161,55 @@ class _Rebuild:
             added.append(record)
         return added
 
-    def _rows(self) -> Iterator[Rows]:
-        remade = list(self._remade)
-        for source in self._sources:
-            for series, arrays in filter(None, salvage.readable_rows(*source)):
-                if series.kind == "tags" or not np.isin(arrays["commit"], remade).any():
-                    yield series, arrays  # a shard's commits are remade all together, or none
-        for number, sealed in self._remade.items():
-            for var, found in sealed.rows.items():
-                yield self._measured(number, sealed, var, np.concatenate(found))
+    def _keep_old_catalog(self, head: int) -> str:
+        kept_in = f"{self._folder.path}/before-rebuild-{head}"
+        for folder in (self._folder.log, self._folder.shards):
+            disk.make_folders(target := f"{kept_in}/{os.path.basename(folder)}")
+            for name in os.listdir(folder):
+                if not name.startswith(disk.TEMPORARY):
+                    _link_or_copy(f"{folder}/{name}", f"{target}/{name}")
+            disk.sync(target)
+        return kept_in
 
-    def _measured(self, number: int, sealed: Sealed, var: str, rows: Array) -> Rows:
-        variable, tiles = sealed.variables[var], []
-        for position, row in enumerate(rows):
-            name = layout.data_name(sealed.tx, row["file"])
-            known: dict[str, Any] = {
-                "var": var,
-                "step": sealed.attributes["step"],
-                "source": Source(f"{self._folder.data}/{name}", sealed.files[row["file"]]).text(),
-                "dtype": variable.dtype,
-                "start": tuple(row["start"].tolist()),
-                "size": tuple(row["size"].tolist()),
-            }
-            known |= {name: int(row[name]) for name in Location._fields if name not in known}
-            chunk = Location(**known)
+    def _measured_rows(self) -> Iterator[Rows]:
+        for commit in filter(self._lacking, self._steps):
+            sealed = self._describe(commit)
+            if sealed.faults:
+                raise DamagedError(sealed.faults[0])
+            for var in self._lacking(commit):
+                if var in sealed.rows:  # otherwise its blocks were empty
+                    yield self._measured(commit, var, np.concatenate(sealed.rows[var]))
+
+    def _measured(self, commit: Commit, var: str, rows: Array) -> Rows:
+        variable, tiles = commit.variables[var], []
+        for position, chunk in enumerate(
+            locations(self._folder, commit, var, variable.dtype, rows)
+        ):
+            row = rows[position : position + 1]
             try:
                 values = read.read_chunk(chunk)
-            except StorageError as error:
-                self._notes.append(
-                    f"{error}; it is given the widest range, so that no query misses it"
-                )
-                measuring.record_unknown(rows[position : position + 1])
+            except DamagedError as error:
+                self._notes.append(f"{error}; it gets the widest range, so that no query misses it")
+                measuring.record_unknown(row)
                 continue
             mask = np.ma.getmaskarray(values) if chunk.mask_offset else None
-            tiles += measuring.record_block(rows[position : position + 1], np.asarray(values), mask)
+            tiles += measuring.record_block(row, np.asarray(values), mask)
             self._advance(values.nbytes)
         arrays = {name: rows[name] for name in rows.dtype.names or ()}
         arrays |= zip(TILE_COLUMNS, measuring.joined(tiles, rows.dtype), strict=True)
         series = Series("chunks", "", var, variable.dtype, variable.ndim)
-        return series, {"commit": columns.repeated(number, len(rows)), **arrays}
+        return series, {"commit": columns.repeated(commit.number, len(rows)), **arrays}
 
 
-def _commit_of(sealed: Sealed, number: int) -> Commit:
-    known = sealed.attributes
-    return Commit(
-        tx=sealed.tx,
-        number=number,
-        run=known["run"],
-        step=known["step"],
-        time=known.get("time"),
-        rewind=known.get("rewind"),
-        variables=sealed.variables,
-        definitions=sealed.definitions,
-        files=sealed.files,
-    )
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        disk.link(source, target)
+    except PermissionError:  # Linux lets nobody link to another user's read-only file
+        shutil.copyfile(source, target)
+        disk.sync(target)
 
 
-def _about_known_steps(record: Supersede, state: RunState) -> Supersede:
-    return replace(
-        record, hidden={n: step for n, step in record.hidden.items() if state.is_live(n)}
-    )
-
-
-def _looks_complete(sealed: Sealed) -> bool:
-    """For a job's last step, which no later one vouches for: its variables have every cell."""
-    return sealed.is_whole and all(
-        variable.shape is not None
-        and sum(int(rows["size"].prod(axis=1).sum()) for rows in sealed.rows[var])
-        == math.prod(variable.shape)
-        for var, variable in sealed.variables.items()
-    )
-
-
-def _filler(state: RunState, reason: str) -> Record:
-    return numbered(
-        state, Abort(tx=layout.transaction_name(_NOBODY, state.head + 1), reason=reason)
-    )
-
-
-_NOBODY = "a" + "0" * 12
-
-
-def _in_full_segments(found: Iterator[Rows]) -> Iterator[Rows]:
+def _in_full_segments(found: Iterable[Rows]) -> Iterator[Rows]:
     waiting: dict[Series, list[dict[str, Array]]] = collections.defaultdict(list)
     counts: collections.Counter[Series] = collections.Counter()
 
@@ -294,6 +218,9 @@ def _in_full_segments(found: Iterator[Rows]) -> Iterator[Rows]:
         return series, {name: columns.concatenate([p[name] for p in pieces]) for name in pieces[0]}
 
     for series, arrays in found:
+        # Queries take the rows of a segment to be in the order of their commits.
+        if series in waiting and waiting[series][-1]["commit"][-1] > arrays["commit"][0]:
+            yield joined(series)
         waiting[series].append(arrays)
         counts[series] += len(arrays["commit"])
         if counts[series] >= SEGMENT_ROWS:
@@ -301,10 +228,14 @@ def _in_full_segments(found: Iterator[Rows]) -> Iterator[Rows]:
     yield from map(joined, list(waiting))
 
 
-def _ranges(numbers: list[Any]) -> str:
+def _steps(commits: Iterable[Commit]) -> str:
+    return _ranges(commit.step for commit in commits if commit.step is not None)
+
+
+def _ranges(numbers: Iterable[int]) -> str:
     """Such as `1-4, 7`."""
     runs: list[list[int]] = []
-    for number in numbers:
+    for number in sorted(numbers):
         if runs and number == runs[-1][1] + 1:
             runs[-1][1] = number
         else:

@@ -17,7 +17,7 @@ from empress.storage.log import Listing, Log, Span
 from empress.storage.records import Commit, Record
 from empress.storage.schema import Series, all_columns
 from empress.storage.shard import ShardWriter
-from empress.storage.snapshot import ShardRef, Snapshot, shard_identity, shard_refs
+from empress.storage.snapshot import ShardRef, Snapshot, shard_identity
 from empress.storage.state import RunState
 
 SMALLEST_SPAN = 16
@@ -35,7 +35,7 @@ def compact(log: Log) -> None:
 
 
 def compact_if_possible(log: Log) -> None:
-    """After a commit, which stands whatever happens here."""
+    """For callers whose own work stands whatever happens here."""
     try:
         compact(log)
     except EmpressError as error:
@@ -58,7 +58,8 @@ def _due(log: Log, listing: Listing) -> Span | None:
     return Span(last - width + 1, last)
 
 
-def _stays(record: Record) -> bool:
+def stays(record: Record) -> bool:
+    """Whether a record's shards stay files of their own, outside its span."""
     if not isinstance(record, Commit) or record.step is None:
         return False
     return sum(record.shards.values()) > _KEEP_BYTES * len(record.shards)
@@ -70,12 +71,9 @@ def _merge(snapshot: Snapshot, span: Span) -> None:
     if any(isinstance(file, Span) and file.last >= span.last for file in files):
         return  # somebody else was faster
     merged = log.records(span.first, span.last)
-    kept = shard_refs(filter(_stays, merged))
-    absorbed = [
-        file
-        for file in files
-        if isinstance(file, Span) or not _stays(merged[file.commit - span.first])
-    ]
+    staying = {record.number for record in merged if stays(record)}
+    kept = [file for file in files if isinstance(file, ShardRef) and file.commit in staying]
+    absorbed = [file for file in files if isinstance(file, Span) or file.commit not in staying]
     catalog = snapshot.catalog_of(absorbed)
     large = sum(snapshot.shard(file).size_bytes for file in absorbed) > _LARGE_PAGES_BYTES
     rows = (

@@ -57,6 +57,15 @@ def make_folders(path: str) -> None:
     sync(parent)
 
 
+def names_in(folder: str) -> list[str]:
+    """Nothing, for a folder that is lost or away."""
+    with failing_to("list", folder):
+        try:
+            return os.listdir(folder)
+        except FileNotFoundError:
+            return []
+
+
 def temporary_path(folder: str) -> str:
     return os.path.join(folder, TEMPORARY + os.urandom(8).hex())
 

@@ -1,5 +1,6 @@
 """Where things are in a store. Every name follows from a rule, so no path is ever stored."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -49,9 +50,14 @@ class RunFolder:
         return os.path.isdir(self.log) or os.path.isdir(self.data)
 
     def create(self) -> None:
+        """Every level is synced, even if it exists: whoever made it may have died before that."""
         with disk.failing_to("create", self.path):
-            for folder in (self.path, self.log, self.shards, self.data):
-                disk.make_folders(folder)
+            disk.make_folders(os.path.dirname(self.path))
+            disk.make_folders(self.path)
+            for folder in (self.log, self.shards, self.data):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder)
+            disk.sync(self.path)
 
 
 def new_job(role: str) -> str:
@@ -133,6 +139,8 @@ def create_store(path: str) -> None:
                 "name a new or empty folder"
             )
         if not entries:
+            with contextlib.suppress(PermissionError):  # a folder that we were given
+                disk.sync(os.path.dirname(path))
             with disk.staged(path, msgspec.json.encode(_Marker(FORMAT)) + b"\n") as temporary:
                 disk.link(temporary, marker)
             disk.sync(path)

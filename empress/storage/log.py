@@ -98,7 +98,7 @@ class Log:
     def _has_lost_all(self) -> bool:
         """Data files come after a first record, which is why the log is looked at again."""
         folders = (self.folder.data, self.folder.log)
-        data, log = (os.listdir(path) if os.path.isdir(path) else [] for path in folders)
+        data, log = map(disk.names_in, folders)
         return any(map(transaction_of, data)) and not entries(log)
 
     def steadily(self, read: Callable[[Listing], T]) -> T:

@@ -122,6 +122,10 @@ class Abort(_Record, frozen=True, kw_only=True):
         return self.reason
 
 
+LOST = "this record was lost"
+"""The reason of the Abort that `rebuild` puts in the place of a record that it cannot recover."""
+
+
 class Close(_Record, frozen=True, kw_only=True):
     """The job finished."""
 
@@ -129,6 +133,10 @@ class Close(_Record, frozen=True, kw_only=True):
 
 
 Record: TypeAlias = Fence | Commit | Supersede | Abort | Close
+
+
+def is_lost(record: Record) -> bool:
+    return isinstance(record, Abort) and record.reason == LOST
 
 
 def _count(number: int, noun: str) -> str:

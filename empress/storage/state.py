@@ -61,6 +61,18 @@ class RunState(msgspec.Struct):
         row = self.commits.searchsorted(commit)
         return bool(row < len(self.commits) and self.commits[row] == commit)
 
+    def holds(self, commit: int) -> bool:
+        """Whether a commit's step is visible or hidden."""
+        return self.is_live(commit) or commit in self.hidden
+
+    def needs_data(self, commit: Commit) -> bool:
+        number = commit.number
+        return self.holds(number) and any(self.floor(var) <= number for var in commit.variables)
+
+    def needs_shards(self, commit: Commit) -> bool:
+        tags_others = bool(commit.targets) and commit.number >= self.run_floor
+        return self.holds(commit.number) or tags_others
+
     def last_step(self, rewind: int | None = None) -> int | None:
         """Hidden steps count: a job that resumes must go on after them."""
         steps = [*self.steps[: self.kept(rewind)][-1:].tolist(), *self._hidden_before(rewind)]
@@ -94,7 +106,7 @@ class RunState(msgspec.Struct):
             self._check_commit(record, name)
         if isinstance(record, Supersede):
             for commit, step in (record.deleted | record.hidden | record.shown).items():
-                if not self.is_live(commit) and commit not in self.hidden:
+                if not self.holds(commit):
                     raise ConflictError(
                         f'step {step} of run "{name}" has been deleted or replaced meanwhile; '
                         "call refresh(), and look at it again"
@@ -108,10 +120,7 @@ class RunState(msgspec.Struct):
         for tag, given in commit.tag_types.items():
             if (known := self.tag_types.get(tag, given)) != given:
                 raise ConflictError(wrong_type(tag, known, given))
-        if not all(
-            target == ON_RUN or self.is_live(target) or target in self.hidden
-            for target in commit.targets
-        ):
+        if not all(target == ON_RUN or self.holds(target) for target in commit.targets):
             raise ConflictError(
                 f'a step of run "{name}" that these tags are for has been superseded; '
                 "call refresh(), and look at the step again"

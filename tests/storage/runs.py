@@ -1,5 +1,10 @@
 """Small runs whose every value is known."""
 
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import numpy as np
 
 import empress
@@ -39,3 +44,22 @@ def check_steps(run, steps):
 
 def log_of(path):
     return Log(run_folder(str(path), "r"))
+
+
+def data_file(path, step):
+    """The first data file of the newest commit of a step."""
+    commit = [r for r in log_of(path).records(1) if getattr(r, "step", None) == step][-1]
+    return path / f"runs/r/data/{commit.tx}-w{min(commit.files)}.h5"
+
+
+def flip(file, offset):
+    data = bytearray(file.read_bytes())
+    data[offset] ^= 0x10
+    file.write_bytes(data)
+
+
+def python(code, *arguments, launcher=()):
+    """Run code in a process of its own, with these helpers at hand."""
+    prelude = "import os, sys, numpy as np, empress\nfrom tests.storage.runs import *\n"
+    command = [*launcher, sys.executable, "-c", prelude + textwrap.dedent(code), *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
