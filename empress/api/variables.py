@@ -9,7 +9,7 @@ import numpy as np
 
 from empress.core.box import Index
 from empress.core.coordinates import Coordinate
-from empress.core.errors import unknown
+from empress.core.errors import UsageError, unknown
 from empress.core.variable import Definition
 from empress.query import cover
 from empress.query.request import step_number
@@ -62,6 +62,8 @@ class Variables(Mapping[str, VariableInfo]):
 
     def matching(self, pattern: str) -> list[str]:
         """The names that match a glob such as "rho_*"; or, with no wildcard, contain it."""
+        if not isinstance(pattern, str):
+            raise UsageError(f"a pattern of names is text, not {pattern!r}")
         if set(pattern).isdisjoint("*?["):
             return [name for name in self._names if pattern in name]
         return [name for name in self._names if fnmatch.fnmatchcase(name, pattern)]

@@ -38,6 +38,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 class SortKey(NamedTuple):
     column: str
     descending: bool = False
+    magnitude: bool = False
 
 
 class Statement(NamedTuple):
@@ -292,7 +293,8 @@ def _grammar() -> dict[str, Any]:
     condition = conjunction.sep_by(word("or"), min=1).map(_joined(Or))
 
     direction = (word("asc") | word("desc")).optional().map(lambda found: found == "desc")
-    order = parsy.seq(name.map(str), direction).combine(SortKey).sep_by(word(","), min=1).map(tuple)
+    key = parsy.seq(field, direction).combine(lambda f, down: SortKey(str(f), down, f.magnitude))
+    order = key.sep_by(word(","), min=1).map(tuple)
     count = parsy.test_item(lambda t: t.text.isdecimal() and len(t.text) < 19, "a whole number")
     statement = parsy.seq(
         parsy.alt(*map(word, SUBJECTS)),

@@ -77,6 +77,20 @@ def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
                     _check_pair(test.field, _types(query, test.field, snapshots), field, types)
             except (QueryError, NotFoundError) as error:
                 raise type(error)(str(error) + point_at(query.text, field)) from None
+    for field in ranked_by(query) if query.order_by else ():
+        _types(query, field, snapshots)
+
+
+def ranked_by(query: Query) -> dict[Field, bool]:
+    """What steps or runs are ordered by beside their own columns, and whether it descends."""
+    found: dict[Field, bool] = {}
+    for key in query.order_by if query.subject in ("steps", "runs") else ():
+        space, dot, name = key.column.partition(".")
+        if dot and space in ("tag", "param"):
+            found.setdefault(Field(name, space), key.descending)  # type: ignore[arg-type]
+        elif query.subject == "steps" and key.column in STATISTICS:
+            found.setdefault(Field(key.column), key.descending)
+    return found
 
 
 def _check_region(query: Query, region: Region, snapshots: Sequence[Snapshot]) -> None:

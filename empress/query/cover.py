@@ -1,5 +1,6 @@
 """What `run.read` needs from the catalog: which step is meant, its shape, and the chunks."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -105,15 +106,22 @@ def commit_at(snapshot: Snapshot, step: int | None, time: float | None = None) -
         close = distance <= TIME_TOLERANCE * np.maximum(abs(time), np.abs(state.times))
         if close.any():
             return int(state.commits[distance == distance[close].min()][-1])
+        for number, at in state.hidden.values():
+            if math.isclose(at, time, rel_tol=TIME_TOLERANCE):
+                raise _hidden(snapshot, number)
         raise _no_such(snapshot, "time", time, state.times[~np.isnan(state.times)])
     row = state.steps.searchsorted(step)
     if row == len(state.steps) or state.steps[row] != step:
         if any(number == step for number, _ in state.hidden.values()):
-            raise NotFoundError(
-                f'step {step} of run "{snapshot.name}" is hidden; run.show({step}) shows it'
-            )
+            raise _hidden(snapshot, step)
         raise _no_such(snapshot, "number", step, state.steps)
     return int(state.commits[row])
+
+
+def _hidden(snapshot: Snapshot, step: int | None) -> NotFoundError:
+    return NotFoundError(
+        f'step {step} of run "{snapshot.name}" is hidden; run.show({step}) shows it'
+    )
 
 
 def _no_such(snapshot: Snapshot, what: str, value: Any, known: Any) -> NotFoundError:

@@ -2,18 +2,26 @@
 
 import datetime
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from empress.core import predicate
-from empress.core.columns import Array, repeated
+from empress.core.columns import Array, objects, repeated
 from empress.core.predicate import SOME, Field, Test, Verdict
 from empress.core.table import Table
 from empress.query import hits, rows
-from empress.query.checking import STATISTICS, check
-from empress.query.per_step import chosen_commits, distinct_owners, passing_steps
+from empress.query.checking import STATISTICS, check, ranked_by
+from empress.query.ordering import ordered
+from empress.query.per_step import (
+    chosen_commits,
+    distinct_owners,
+    foremost,
+    passing_steps,
+    statistic_values,
+    tag_values,
+)
 from empress.query.request import Query
 from empress.query.scan import Finder, Scan, constant, tag_scan
 from empress.storage.schema import ON_RUN
@@ -41,10 +49,10 @@ def answer(query: Query, finders: Sequence[Finder]) -> Table:
     subject, names = _SUBJECTS[query.subject]
     tables = [subject(query, finder) for finder in finders]
     if not tables:
-        tables = [hits.no_rows(query.subject, names)]
+        tables = [hits.no_rows(query.subject, (*names, *map(str, ranked_by(query))))]
     table = tables[0] if len(tables) == 1 else Table.concatenate(tables)
     if query.order_by:
-        table = table.sorted(query.order_by)
+        table = ordered(table, query.order_by)
     return table if query.limit is None else table[: query.limit]
 
 
@@ -103,7 +111,36 @@ def _steps(query: Query, finder: Finder) -> Table:
     keep = _passing(query, finder.snapshot, table, special)
     if (query.var is not None or query.region is not None) and keep.any():
         keep &= np.isin(commits, _holding(query, finder, commits[keep]))
-    return table[keep]
+    return _with_ranks(query, finder, table[keep], commits[keep]) if query.order_by else table[keep]
+
+
+def _with_ranks(query: Query, finder: Finder, table: Table, commits: Array | None) -> Table:
+    """Add the columns that only `order_by` asks for, to steps with these commits, or to a run."""
+    arrays = table.arrays()
+    owners = chosen_commits(query, finder.snapshot) if commits is None else commits
+    for field, descending in ranked_by(query).items():
+        by_owner: dict[int, list[Any]] = {}
+        for owner, value in _values(query, finder, field, owners):
+            by_owner.setdefault(ON_RUN if commits is None else owner, []).append(value)
+        everywhere = foremost(by_owner.pop(ON_RUN, ()), descending)
+        wanted = [ON_RUN] * len(table) if commits is None else commits.tolist()
+        arrays[str(field)] = objects(
+            [foremost([everywhere, *by_owner.get(n, ())], descending) for n in wanted]
+        )
+    return Table.of(arrays)
+
+
+def _values(
+    query: Query, finder: Finder, field: Field, owners: Array | None
+) -> Iterable[tuple[int, Any]]:
+    """A parameter's, a tag's or a statistic's values, each with the commit that it is about."""
+    if field.space == "param":
+        return [(ON_RUN, constant(finder.snapshot, field)[0])]
+    if field.space == "tag":
+        scans = _tag_scans(query, finder, Test(field, ()), owners)
+        return (pair for scan in scans for pair in tag_values(finder, scan))
+    scope = Scan("chunks", None, query.var, owners, query.region)
+    return statistic_values(finder, scope, field.name)
 
 
 def _holding(query: Query, finder: Finder, commits: Array) -> Array:
@@ -121,12 +158,18 @@ def _holding(query: Query, finder: Finder, commits: Array) -> Array:
 
 
 def _tagged_owners(query: Query, finder: Finder, test: Test, owners: Array | None) -> Array:
-    """The commits of steps with a matching tag. A variable or a box narrows the tags on boxes."""
+    """The commits of steps with a matching tag."""
+    scans = _tag_scans(query, finder, test, owners)
+    return np.concatenate([distinct_owners(finder, scan) for scan in scans])
+
+
+def _tag_scans(query: Query, finder: Finder, test: Test, owners: Array | None) -> list[Scan]:
+    """A variable or a box narrows the tags on boxes, but not those on a step or the run."""
     owners = None if owners is None else np.union1d(owners, [ON_RUN])
     scans = [tag_scan(finder.snapshot, test, query.var, owners, query.region)]
     if query.var is not None or query.region is not None:
         scans.append(tag_scan(finder.snapshot, test, "", owners, None))
-    return np.concatenate([distinct_owners(finder, scan) for scan in scans])
+    return scans
 
 
 def _runs(query: Query, finder: Finder) -> Table:
@@ -152,7 +195,7 @@ def _runs(query: Query, finder: Finder) -> Table:
             "steps", var=query.var, region=query.region, steps=query.steps, times=query.times
         )
         keep &= len(_steps(scoped, finder)) > 0
-    return table[keep]
+    return _with_ranks(query, finder, table[keep], None)
 
 
 def _variables(query: Query, finder: Finder) -> Table:

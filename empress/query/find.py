@@ -17,6 +17,7 @@ from empress.query.cells import Probe
 from empress.query.checking import cell_variables
 from empress.query.explain import Explanation, Tally
 from empress.query.gather import gather_known
+from empress.query.ordering import ordered
 from empress.query.request import Query
 from empress.query.result import memory_bytes
 
@@ -83,8 +84,7 @@ class Search:
     def table(self) -> Cells:
         """Every cell: by step, and within a step in the order of `np.argwhere`."""
         order_by, limit = self._query.order_by, self._query.limit
-        if order_by:
-            self._nothing().sorted(order_by)  # refuses an unknown column before anything is read
+        ordered(self._nothing(), order_by)  # refuses an unknown column before anything is read
         steps: list[Cells] = []
         count = 0
         for probe in self._probes if limit != 0 else ():
@@ -117,7 +117,7 @@ class Search:
 
     def _first(self, cells: Cells) -> Cells:
         order_by, limit = self._query.order_by, self._query.limit
-        cells = cells.sorted(order_by) if order_by else cells
+        cells = ordered(cells, order_by)
         return cells if limit is None else _loaded(cells[:limit])
 
     def _explained(self, cells: Cells) -> Cells:

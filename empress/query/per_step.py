@@ -1,6 +1,6 @@
 """From the rows of a scan to facts about their steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -52,17 +52,8 @@ def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:
         return distinct_owners(
             finder, Scan("chunks", None, scope.var, scope.owners, scope.region, test)
         )
-    by_variable: dict[str, list[dict[str, Array]]] = {}
-    for var, totals in _gathered(finder, scope, lambda p: (p.batch.series.var, _totals(p))):
-        by_variable.setdefault(var, []).append(totals)
     passing = [np.empty(0, np.int64)]
-    for found in by_variable.values():
-        totals = _per_step({name: np.concatenate([t[name] for t in found]) for name in found[0]})
-        with np.errstate(invalid="ignore", over="ignore"):
-            mean = totals["total"] / totals["valid"]
-            totals["mean"] = (
-                mean.astype(totals["max"].dtype) if totals["max"].dtype.kind == "f" else mean
-            )
+    for totals in _statistics(finder, scope):
 
         def values(field: Field, totals: dict[str, Array] = totals) -> Array:
             if field.space == "param":
@@ -77,6 +68,40 @@ def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:
             passed = passed | empty if check.op == "isnan" else passed & ~empty
         passing.append(totals["owner"][passed])
     return np.concatenate(passing)
+
+
+def _statistics(finder: Finder, scope: Scan) -> Iterator[dict[str, Array]]:
+    """For each variable, columns with a row for each step."""
+    by_variable: dict[str, list[dict[str, Array]]] = {}
+    for var, totals in _gathered(finder, scope, lambda p: (p.batch.series.var, _totals(p))):
+        by_variable.setdefault(var, []).append(totals)
+    for found in by_variable.values():
+        totals = _per_step({name: np.concatenate([t[name] for t in found]) for name in found[0]})
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = totals["total"] / totals["valid"]
+            totals["mean"] = (
+                mean.astype(totals["max"].dtype) if totals["max"].dtype.kind == "f" else mean
+            )
+        yield totals
+
+
+def statistic_values(finder: Finder, scope: Scan, name: str) -> Iterator[tuple[int, Any]]:
+    """Each step's commit, with one statistic of each of its variables."""
+    for totals in _statistics(finder, scope):
+        known = (totals["valid"] > 0) | (name == "nans")
+        yield from zip(totals["owner"][known].tolist(), totals[name][known].tolist(), strict=True)
+
+
+def tag_values(finder: Finder, scan: Scan) -> Iterator[tuple[int, Any]]:
+    """The commit of each tag's step, with the tag's value."""
+    for owners, values in _gathered(finder, scan, lambda p: (p.owners(), p.stored("value"))):
+        yield from zip(owners.tolist(), values.tolist(), strict=True)
+
+
+def foremost(values: Iterable[Any], descending: bool) -> Any:
+    """Of the values that one row has, the one that would sort first."""
+    known = (value for value in values if value is not None and value == value)
+    return (max if descending else min)(known, default=None)
 
 
 _MONOTONIC = {("max", ">"), ("max", ">="), ("min", "<"), ("min", "<="), ("nans", "true")}

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from empress.core.box import HIGHEST, LOWEST, Region, as_index
 from empress.core.columns import Array
-from empress.core.errors import UsageError
+from empress.core.errors import UsageError, unknown
 from empress.core.parser import SortKey, parse_condition, parse_order, parse_statement
 from empress.core.predicate import Node
 
@@ -152,7 +152,10 @@ def _filters(
     steps: Any = None,
     time: Any = None,
     also: Any = None,
+    **others: Any,
 ) -> tuple[str | None, str | None, Region | None, StepSet | None, Any, Any]:
+    for other in others:
+        raise unknown("filter", other, ("name", "var", "box", "steps", "time", "also"))
     return (
         _name(name, "tag"),
         _name(var, "variable"),

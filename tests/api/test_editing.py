@@ -60,6 +60,8 @@ def test_a_deleted_tag_type_can_take_another_type(run):
 
 def test_files_go_only_at_gc(path, store, run):
     run.hide(0)
+    with pytest.raises(empress.NotFoundError, match=r"step 0 .* is hidden"):
+        run.read(T, time=0)
     run.delete_steps([1, 2])
     assert len(list(path.glob("runs/blast/data/*"))) == 4
     empress.gc(path)
@@ -76,6 +78,7 @@ def test_files_go_only_at_gc(path, store, run):
         (lambda run: run.delete_steps([False, True]), "steps takes"),
         (lambda run: run.delete_steps([0, 9]), "no step 9"),
         (lambda run: run.hide(range(7, 9)), "in the range 7:9"),
+        (lambda run: run.query("tags", step=1), 'did you mean "steps"'),
         (lambda run: run.show(1), "no hidden step 1"),
         (lambda run: run.delete_variable("temp"), "no variable"),
         (lambda run: run.delete_tag_type("blobs"), "did you mean"),

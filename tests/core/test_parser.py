@@ -98,8 +98,9 @@ def test_the_deepest_nesting_allowed_parses():
 
 
 def test_a_statement_has_a_subject_an_order_and_a_limit():
-    statement = parse_statement("CHUNKS where x > 1 ORDER BY x desc, y limit 5")
-    assert statement == ("chunks", parse_condition("x > 1"), (("x", True), ("y", False)), 5)
+    statement = parse_statement("CHUNKS where x > 1 ORDER BY x desc, abs(y) limit 5")
+    keys = ("x", True, False), ("y", False, True)
+    assert statement == ("chunks", parse_condition("x > 1"), keys, 5)
 
 
 WORDS = "x tag.a not and or in between like has abs ( ) [ ] , < = 1 1e 'a' \" $p nan ² ."

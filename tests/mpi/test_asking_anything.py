@@ -18,6 +18,7 @@ QUERIES = [
     ("chunks where max > 4 order by max desc limit 4", {"var": "square"}),
     ("chunks where tag.owner > 1 or tag.hot", {"box": {"x": 5}}),
     ("tags", {}),
+    ("steps order by tag.owner, mean desc", {"var": "T"}),
     ("steps where tag.hot", {}),
     ("variables where var glob '[TP]'", {}),
     ("tag_types where count > 1 order by count desc", {"time": (0, 1)}),
