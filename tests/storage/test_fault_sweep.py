@@ -94,10 +94,10 @@ def compact(path, promise):
 def leftovers(path):
     """Superseded steps, and the files of a step whose job is gone."""
     write_steps(path, range(3))
-    run = empress.create(path, "r", resume=True)
-    run.rewind(1)
-    write_step(run, 5)
-    run.close(RuntimeError())  # aborts the job's second transaction, and leaves the run open
+    with contextlib.suppress(RuntimeError), empress.create(path, "r", resume=True) as run:
+        run.rewind(1)
+        write_step(run, 5)
+        raise RuntimeError  # aborts the job's second transaction, and leaves the run open
     newest = data_file(path, 5)
     shutil.copy(newest, str(newest).replace("-000001-", "-000003-"))
 
