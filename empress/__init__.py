@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from empress.api.care import history as history
     from empress.api.care import rebuild as rebuild
     from empress.api.care import verify as verify
+    from empress.api.exchange import export as export
+    from empress.api.exchange import import_tags as import_tags
     from empress.api.run import Run as Run
     from empress.api.store import Store as Store
     from empress.api.store import open as open
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that a query imports nothing of the writer, and no MPI.
 _MODULES = {
     "api.care": "gc history rebuild verify",
+    "api.exchange": "export import_tags",
     "api.run": "Run",
     "api.store": "Store open",
     "api.writing": "WritableRun create dedicated_servers",

@@ -65,6 +65,12 @@ class Store(Mapping[str, Run]):
         filters = {"name": name, "var": var, "box": box, "steps": steps, "time": time, "also": also}
         return self._reader.ask(lambda: request.parse(text, run, params, **filters), deal)
 
+    def sql(self, text: str, params: Params = None, *, run: str | None = None) -> Table:
+        """One SELECT, in DuckDB's SQL, over the tables runs, steps, variables, chunks and tags."""
+        from empress.query import sql
+
+        return sql.answer(self._reader, text, params, run)
+
     def delete(self, run: str) -> None:
         """As `store[run].delete()`."""
         self[run].delete()

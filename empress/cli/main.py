@@ -5,10 +5,26 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import empress
-from empress.cli import caring, editing, looking
+from empress.cli import caring, editing, looking, tables, tagging
 from empress.core.errors import EmpressError
+
+
+class _Command(argparse.ArgumentParser):
+    """Lets options stand between optional arguments, as in `tag STORE --run R NAME VALUE`."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._is_parsing:  # the intermixed form makes two passes through here
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
 
 
 def parser() -> argparse.ArgumentParser:
@@ -19,9 +35,9 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"empress {empress.__version__}")
     commands = root.add_subparsers(
-        title="commands", metavar="COMMAND", dest="command", required=True
+        title="commands", metavar="COMMAND", dest="command", required=True, parser_class=_Command
     )
-    for family in (looking, editing, caring):
+    for family in (looking, tables, tagging, editing, caring):
         family.register(commands)
     return root
 

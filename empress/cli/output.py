@@ -47,6 +47,8 @@ def _json_value(value: Any) -> Any:
         if math.isinf(value):
             return "Infinity" if value > 0 else "-Infinity"
         return None if math.isnan(value) else float(value)
+    if isinstance(value, dict):
+        return {key: _json_value(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [_json_value(item) for item in value]
     return value.hex() if isinstance(value, bytes) else value
@@ -55,7 +57,8 @@ def _json_value(value: Any) -> Any:
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, str):
         # An apostrophe keeps a spreadsheet from running the text as a formula.
-        return "'" + value if value.startswith(_FORMULA_STARTS) else value
+        # Text that already has one there gets another, so that it can be read back.
+        return "'" + value if value.lstrip("'").startswith(_FORMULA_STARTS) else value
     if isinstance(value, tuple | list):
         return str(list(value))
     if isinstance(value, np.floating):
