@@ -60,7 +60,10 @@ class Recovery:
                 continue
             if (number := self._place(sealed)) is None:
                 continue
-            is_complete = _looks_complete(sealed, described.get(sealed.previous or ""))
+            # If the run went on, the step that vouched for this one was superseded and collected.
+            gaps_are_meant = sealed is not own[-1] and sealed.files.keys() == writers[sealed.job]
+            before = sealed if gaps_are_meant else described.get(sealed.previous or "")
+            is_complete = _looks_complete(sealed, before)
             if is_confirmed:
                 if sealed.faults or (sealed.files.keys() < writers[sealed.job] and not is_complete):
                     self.incomplete.add(number)
