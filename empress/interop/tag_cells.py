@@ -12,7 +12,7 @@ from empress.core.errors import UsageError
 _ESCAPED = re.compile(r"'+[=+\-@\t\r]")
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _NEARLY_A_NUMBER = re.compile(r"[-+\u2212($€£]*\s*\d[\d.,'\s]*(e[-+]?\d+)?[-%)€]?", re.IGNORECASE)
-_TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_TRUTHS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 
 
 def is_blank(cell: Any) -> bool:

@@ -133,13 +133,14 @@ def _values(sheet: Sheet, names: list[str], known_types: Mapping[str, str]) -> l
     cells = [sheet.columns.get(name, absent) for name in ("value_int", "value_text", "value")]
     stated, types, found = _names(sheet, "type"), dict(known_types), []
     for row, (name, whole, text, cell) in enumerate(zip(names, *cells, strict=True)):
-        cell = text if text not in (None, "") else cell if is_blank(whole) else whole
         kind = stated[row]
+        if text not in (None, "") or (text == "" and kind in ("none", "text", "bytes")):
+            cell = text  # beside it, a value that was NULL in SQL is written as nan
+        elif not is_blank(whole):
+            cell = whole
         if sheet.is_csv:
             cell = tag_cells.unescaped(cell or "")
             kind = kind or types.get(name) or types.setdefault(name, tag_cells.apparent_type(cell))
-        elif cell is None and kind in ("text", "bytes"):
-            cell = text
         if kind is not None and kind not in PARSERS:
             raise sheet.error(row, unknown("type", kind, PARSERS))
         is_guess = sheet.is_csv and not stated[row] and name not in known_types
