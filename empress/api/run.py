@@ -18,7 +18,6 @@ from empress.query.cover import Wanted
 from empress.query.find import Cells
 from empress.query.hits import Chunks, Tags
 from empress.query.reader import Reader
-from empress.query.result import read_box
 from empress.storage.log import Log
 from empress.storage.snapshot import Snapshot
 from empress.storage.state import RunState
@@ -233,10 +232,9 @@ class Run:
         Cells that nobody wrote raise, unless `fill` stands in for them. On a handle with a `comm`,
         `collective=True` lets the servers find the chunks for all ranks, each for its own box.
         """
-        cover, chunks = self._reader.cover(
-            lambda: Wanted.of(self.name, var, box, step, time), collective
+        return self._reader.read(
+            lambda: Wanted.of(self.name, var, box, step, time), out, fill, collective
         )
-        return read_box(f'"{var}" at step {cover.step}', cover, chunks, out, fill)
 
     def tag(
         self,
@@ -337,7 +335,7 @@ class Run:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        """A reader holds nothing that needs closing."""
+        self._own_reader.close()
 
     def __repr__(self) -> str:
         try:

@@ -81,7 +81,8 @@ class Store(Mapping[str, Run]):
         return self
 
     def close(self) -> None:
-        """A store holds no lock and no file of its own, so this is never needed."""
+        """Let go of the few data files that were read last. A store holds no lock."""
+        self._reader.close()
 
     def __enter__(self) -> Self:
         return self

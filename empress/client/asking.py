@@ -11,13 +11,16 @@ from msgspec import Struct
 from empress.client import joining
 from empress.comm.group import Group
 from empress.core import predicate, wire
+from empress.core.columns import Array
 from empress.core.errors import EmpressError, Failure, UsageError
 from empress.core.overlap import Boxes
 from empress.core.table import Table
-from empress.query import cells, cover, engine, results
+from empress.query import cells, engine, results
+from empress.query.boxread import read_box
 from empress.query.cells import Probe
-from empress.query.cover import Cover, Wanted
+from empress.query.cover import Cover, Covers, Wanted
 from empress.query.hits import Chunks, Tags
+from empress.query.mosaic import Mosaic
 from empress.query.reader import FileReader
 from empress.query.request import Query
 from empress.query.rows import Part
@@ -259,12 +262,17 @@ class ServerReader:
         query, reply = self._collectively(build, deal)
         return results.Answer(query, self.local.finders(query), reply.found())
 
-    def cover(self, build: Callable[[], Wanted], collective: bool = False) -> tuple[Cover, Table]:
+    def read(self, build: Callable[[], Wanted], out: Any, fill: Any, collective: bool) -> Array:
         if not collective:
-            return self.local.cover(build)
-        _, reply = self._collectively(build, False)
-        assert reply.cover is not None
-        return reply.cover, reply.found()
+            return self.local.read(build, out, fill, collective)
+        wanted, reply = self._collectively(build, False)
+        cover = reply.cover
+        assert cover is not None
+        mosaic = Mosaic(reply.found(), len(cover.box.start), np.dtype(cover.dtype).itemsize)
+        return read_box(wanted.var, cover, mosaic, out, fill, self.local.files)
+
+    def close(self) -> None:
+        self.local.close()
 
     def _collectively(self, build: Callable[[], Query | Wanted], deal: bool) -> tuple[Any, _Reply]:
         if self._servers.are_gone:
@@ -300,8 +308,8 @@ class ServerReader:
             runs = self.names() if request.run is None else [request.run]
             finders = [_FanOut(self._servers, self.snapshot(run)) for run in runs]
             if isinstance(request, Wanted):
-                box, chunks = cover.cover(request, finders[0])
-                return [wire.encode(_Reply.of(chunks, box))] * count
+                cover, mosaic = Covers(finders[0]).cover(request)
+                return [wire.encode(_Reply.of(mosaic.chunks, cover))] * count
             is_search = request.subject == "cells"
             found = (
                 list(cells.plan(request, finders)) if is_search else engine.answer(request, finders)

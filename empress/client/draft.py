@@ -17,6 +17,7 @@ from empress.core.errors import UsageError, describe
 from empress.core.variable import Definition, Variable, check_name, mixed_kinds, stored_dtype
 from empress.server.claims import Claims, Intent
 from empress.server.intake import Rows
+from empress.server.tagrows import bundled
 from empress.storage.datafile import Appender
 from empress.storage.state import RunState
 
@@ -194,7 +195,6 @@ class Draft:
             },
             self._empty,
             definitions,
-            dict(sorted(self.tagger.types.items())),
             sorted(self.tagger.targets),
             self.tagger.removals,
             sorted(self.completed),
@@ -202,5 +202,12 @@ class Draft:
         )
         datasets = [dataset for blocks in self.variables.values() for dataset in blocks.datasets]
         return Rows(
-            wire.encode(claims), chunks, tiles, tags, unplaced, wire.encode(datasets), self.file.end
+            wire.encode(claims),
+            chunks,
+            tiles,
+            wire.encode(dict(sorted(self.tagger.types.items()))),
+            bundled(tags),
+            unplaced,
+            wire.encode(datasets),
+            self.file.end,
         )

@@ -20,12 +20,15 @@ HIGHEST = 2**63 - 1
 def as_index(values: Any, what: str) -> Index:
     """`values` as a tuple of signed 64-bit integers. A lone integer names one axis."""
     try:
-        many = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+        many = type(values) is tuple or (
+            isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+        )
         index = tuple(map(operator.index, values if many else [values]))
     except TypeError:
         raise UsageError(f"{what} must be integers, one for each axis, not {values!r}") from None
-    if not all(LOWEST <= value <= HIGHEST for value in index):
-        raise UsageError(f"{what} {index} does not fit signed 64-bit integers")
+    for value in index:
+        if not LOWEST <= value <= HIGHEST:
+            raise UsageError(f"{what} {index} does not fit signed 64-bit integers")
     return index
 
 
@@ -151,33 +154,44 @@ class Region(msgspec.Struct, frozen=True):
         """One entry for each axis of the variable."""
         if not self.fits(ndim):
             raise UsageError(f'the box {self} has {len(self.axes)} axes, but "{var}" has {ndim}')
-        if shaped and self.is_negative:
+        for axis in self.axes:
+            if (axis.start or 0) < 0 or (axis.stop or 0) < 0:
+                self._check_negative(var, shaped, axis)
+        split = len(self.axes) if self.ellipsis is None else self.ellipsis
+        return self.axes[:split] + (_WHOLE_AXIS,) * (ndim - len(self.axes)) + self.axes[split:]
+
+    def _check_negative(self, var: str, shaped: bool, axis: Axis) -> None:
+        if shaped:
             raise UsageError(
                 f'the box {self} has a negative index, which lies outside "{var}": '
                 "indices never count from the end"
             )
-        if any(a.start is not None and a.stop is not None and a.start > a.stop for a in self.axes):
+        if axis.start is not None and axis.stop is not None and axis.start > axis.stop:
             raise UsageError(
                 f'a slice of the box {self} starts beyond its stop: "{var}" has no shape, '
                 "so a negative index is a coordinate, and never counts from the end"
             )
-        split = len(self.axes) if self.ellipsis is None else self.ellipsis
-        return self.axes[:split] + (_WHOLE_AXIS,) * (ndim - len(self.axes)) + self.axes[split:]
 
     def within(self, var: str, bounds: Box, shaped: bool) -> Box:
         """The cells meant. `bounds` fills the open ends, and limits a variable with a shape."""
-        start, stop = [], []
+        return self.selection(var, bounds, shaped)[0]
+
+    def selection(self, var: str, bounds: Box, shaped: bool) -> tuple[Box, Index]:
+        """The cells meant, and the shape that they are read as."""
+        start, stop, shape = [], [], []
         axes = self.expand(var, len(bounds.start), shaped)
         for axis, low, high in zip(axes, bounds.start, bounds.stop, strict=True):
             first = low if axis.start is None else axis.start
             last = high if axis.stop is None else axis.stop
-            if shaped and last > high and (axis.dropped or self.exact):
-                raise UsageError(f'the box {self} lies outside "{var}", of shape {bounds.stop}')
-            if shaped:
+            if shaped and (last > high or first > high):
+                if axis.dropped or self.exact:
+                    raise UsageError(f'the box {self} lies outside "{var}", of shape {bounds.stop}')
                 first, last = min(first, high), min(last, high)
             start.append(first)
-            stop.append(max(first, last))
-        return Box(tuple(start), tuple(stop))
+            stop.append(last if last > first else first)
+            if not axis.dropped:
+                shape.append(stop[-1] - first)
+        return Box(tuple(start), tuple(stop)), tuple(shape)
 
     def __str__(self) -> str:
         parts = [
@@ -220,6 +234,8 @@ def _axis(item: Any) -> Axis:
 
 
 def _coordinate(value: Any) -> int:
+    if type(value) is int and LOWEST <= value < HIGHEST:
+        return value
     try:
         if isinstance(value, bool):  # to NumPy it is a mask, not 0 or 1
             raise TypeError

@@ -44,7 +44,8 @@ def narrow(column: Array) -> Array:
     """Wide signed integers in the narrowest type that holds them; anything else as it is."""
     if column.dtype.kind != "i" or column.itemsize < 4 or not column.size:
         return column
-    low, high = column.min(), column.max()
+    column = np.ascontiguousarray(column)
+    low, high = int(column.min()), int(column.max())
     for dtype, lowest, highest in _INTEGER_RANGES:
         if lowest <= low and high <= highest:
             return column.astype(dtype)
@@ -87,11 +88,11 @@ class Encoded(msgspec.Struct, array_like=True):
 
 def encode(column: Array, *, shrink: bool = False) -> Encoded:
     """With `shrink`, look for a narrower type and for a constant."""
-    constant = len(column) > 1 and column.size > 0 and column.strides[0] == 0
-    if shrink and not constant and column.size >= _WORTH_SHRINKING and column.dtype != object:
-        column = np.ascontiguousarray(column)
-        bits = column.view(f"u{column.itemsize}").reshape(len(column), -1)
-        constant = bool((bits[0] == bits[-1]).all() and (bits[1:] == bits[:-1]).all())
+    constant = column.strides[0] == 0 and len(column) > 1 and column.size > 0
+    if shrink and column.size >= _WORTH_SHRINKING and not constant and column.dtype != object:
+        # Bytes, not values: NaN must equal itself, and -0.0 must not equal 0.0.
+        if (first := column[:1].tobytes()) == column[-1:].tobytes():
+            constant = column.tobytes() == first * len(column)
         column = column if constant else narrow(column)
     rows = column[:1] if constant else column
     if column.dtype == object:

@@ -1,7 +1,7 @@
 """What `run.read` needs from the catalog: which step is meant, its shape, and the chunks."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -13,10 +13,13 @@ from empress.core.overlap import Boxes
 from empress.core.table import Table
 from empress.core.variable import Variable
 from empress.query import hits
+from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.read import not_stored
 from empress.query.request import TIME_TOLERANCE, step_number, time_value
 from empress.query.scan import Finder, Scan
 from empress.storage.snapshot import Snapshot
+
+_HELD_CHUNKS = 2**15
 
 
 class Wanted(Struct, frozen=True, tag=True):
@@ -47,19 +50,56 @@ class Cover(Struct, frozen=True):
     shape: tuple[int, ...]
 
 
-def cover(wanted: Wanted, finder: Finder) -> tuple[Cover, Table]:
-    snapshot, var = finder.snapshot, wanted.var
-    commit, variable = locate(snapshot, var, wanted.step, wanted.time)
-    if variable.summary:
-        raise not_stored(var)
-    region = in_indices(wanted.region, var, snapshot.state.axes(var), variable.shape is not None)
-    box = region.within(var, bounds(finder, var, variable, commit), variable.shape is not None)
-    axes = region.expand(var, variable.ndim, False)
-    shape = tuple(n for n, axis in zip(box.shape, axes, strict=True) if not axis.dropped)
-    chunks = hits.table_of(finder, Scan("chunks", None, var, np.array([commit]), Region.of(box)))
-    step = snapshot.commit(commit).step
-    assert step is not None
-    return Cover(step, variable.dtype, box, shape), chunks
+class _Held(NamedTuple):
+    """A variable at a step, with all its chunks unless they are very many."""
+
+    commit: int
+    step: int
+    variable: Variable
+    bounds: Box
+    mosaic: Mosaic | None
+
+
+class Covers:
+    """Plans the reads of one snapshot, and remembers the steps that were read last."""
+
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+        self._held: dict[tuple[str, int | None, float | None], _Held] = {}
+        self._held_chunks = 0
+
+    def cover(self, wanted: Wanted) -> tuple[Cover, Mosaic]:
+        var = wanted.var
+        held = self._held.get((var, wanted.step, wanted.time)) or self._hold(wanted)
+        variable, shaped = held.variable, held.variable.shape is not None
+        region = in_indices(wanted.region, var, self._finder.snapshot.state.axes(var), shaped)
+        box, shape = region.selection(var, held.bounds, shaped)
+        mosaic = held.mosaic or _mosaic(self._chunks(var, held.commit, Region.of(box)), variable)
+        return Cover(held.step, variable.dtype, box, shape), mosaic
+
+    def _hold(self, wanted: Wanted) -> _Held:
+        snapshot, var = self._finder.snapshot, wanted.var
+        commit, variable = locate(snapshot, var, wanted.step, wanted.time)
+        if variable.summary:
+            raise not_stored(var)
+        mosaic = None
+        if self._finder.reads_files and len(chunks := self._chunks(var, commit)) <= MOSAIC_CHUNKS:
+            mosaic = _mosaic(chunks, variable)
+        if (count := 32 + (len(mosaic.chunks) if mosaic else 0)) + self._held_chunks > _HELD_CHUNKS:
+            self._held, self._held_chunks = {}, 0
+        step = snapshot.commit(commit).step
+        assert step is not None
+        held = _Held(commit, step, variable, bounds(self._finder, var, variable, commit), mosaic)
+        self._held[var, wanted.step, wanted.time] = held
+        self._held_chunks += count
+        return held
+
+    def _chunks(self, var: str, commit: int, region: Region | None = None) -> Table:
+        return hits.table_of(self._finder, Scan("chunks", None, var, np.array([commit]), region))
+
+
+def _mosaic(chunks: Table, variable: Variable) -> Mosaic:
+    return Mosaic(chunks, variable.ndim, np.dtype(variable.dtype).itemsize)
 
 
 def bounds(finder: Finder, var: str, variable: Variable, commit: int) -> Box:

@@ -13,13 +13,15 @@ from empress.core.predicate import Field
 from empress.core.table import Table
 from empress.core.text import size_text
 from empress.core.variable import Variable
+from empress.query.boxread import memory_bytes
 from empress.query.cells import Probe
 from empress.query.checking import cell_variables
 from empress.query.explain import Explanation, Tally
 from empress.query.gather import gather_known
+from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.ordering import ordered
 from empress.query.request import Query
-from empress.query.result import memory_bytes
+from empress.storage.datareader import OpenFiles
 
 _OWN_COLUMNS = ("run", "step", "index")
 _RENAMED = {f"var.{name}": name for name in _OWN_COLUMNS}
@@ -62,6 +64,8 @@ class Search:
         self._probes = probes
         self._explain = explain
         self._tally = Tally()
+        self._files = OpenFiles()
+        self._mosaics: dict[str, Mosaic] = {}
         self._tested = cell_variables(query)
         self._shown = {var: variables.get(var) for var in (*self._tested, *query.also)}
 
@@ -159,7 +163,12 @@ class Search:
             dtype = chunks["dtype"][0] if chunks else getattr(self._shown[var], "dtype", "f8")
             return np.zeros(box.shape, dtype), np.ones(box.shape, bool)
         values = np.empty(box.shape, chunks["dtype"][0])
-        unknown = gather_known(chunks[rows[var]], box, values)
+        own, mosaic = rows[var], self._mosaics.get(var)
+        if len(chunks) > MOSAIC_CHUNKS:
+            mosaic, own = Mosaic(chunks[own], values.ndim, values.itemsize), np.arange(len(own))
+        elif mosaic is None or mosaic.chunks is not chunks:
+            mosaic = self._mosaics[var] = Mosaic(chunks, values.ndim, values.itemsize)
+        unknown = gather_known(mosaic, own, box, values, self._files)
         cells = values.size if unknown is None else values.size - int(unknown.sum())
         self._tally.add((probe.run, probe.step), var, rows[var], cells * values.itemsize)
         return values, unknown

@@ -1,16 +1,19 @@
 """The one interface behind every handle, and its plainest form: reading the files oneself."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
+from empress.core.columns import Array
 from empress.core.errors import StorageError, unknown
 from empress.core.table import Table
-from empress.query import cells, cover, engine
-from empress.query.cover import Cover, Wanted
+from empress.query import cells, engine
+from empress.query.boxread import read_box
+from empress.query.cover import Covers, Wanted
 from empress.query.request import Query
 from empress.query.results import Answer
 from empress.query.scan import Finder, Scanner
 from empress.storage import layout
+from empress.storage.datareader import OpenFiles
 from empress.storage.log import Log
 from empress.storage.snapshot import Snapshot
 
@@ -30,9 +33,10 @@ class Reader(Protocol):
     def stream(self, build: Callable[[], Query], rows: int, deal: bool = False) -> Iterator[Table]:
         """The cells of a search, in batches."""
 
-    def cover(
-        self, build: Callable[[], Wanted], collective: bool = False
-    ) -> tuple[Cover, Table]: ...
+    def read(self, build: Callable[[], Wanted], out: Any, fill: Any, collective: bool) -> Array: ...
+
+    def close(self) -> None:
+        """Let go of open files. The reader opens them again if it is used."""
 
     def adopt(self, snapshot: Snapshot) -> None:
         """Move one run on to a snapshot that this process has made by committing."""
@@ -47,6 +51,8 @@ class FileReader:
         self.path = path
         self._heads: dict[str, tuple[Log, int]] = {}
         self._finders: dict[str, Scanner] = {}
+        self._covers: dict[str, Covers] = {}
+        self.files = OpenFiles()
 
     @classmethod
     def open(cls, path: str) -> "FileReader":
@@ -57,6 +63,7 @@ class FileReader:
     def adopt(self, snapshot: Snapshot) -> None:
         self._heads[snapshot.name] = snapshot.log, snapshot.state.head
         self._finders[snapshot.name] = Scanner(snapshot)
+        self._covers.pop(snapshot.name, None)
 
     def names(self) -> list[str]:
         return [run for run in self._heads if not self._is_deleted(run)]
@@ -95,9 +102,14 @@ class FileReader:
         respond = cells.plan if query.subject == "cells" else engine.answer
         return Answer(query, finders, respond(query, finders))
 
-    def cover(self, build: Callable[[], Wanted], collective: bool = False) -> tuple[Cover, Table]:
+    def read(self, build: Callable[[], Wanted], out: Any, fill: Any, collective: bool) -> Array:
         wanted = build()
-        return cover.cover(wanted, self.finder(wanted.run))
+        if (covers := self._covers.get(wanted.run)) is None:
+            covers = self._covers[wanted.run] = Covers(self.finder(wanted.run))
+        return read_box(wanted.var, *covers.cover(wanted), out, fill, self.files)
+
+    def close(self) -> None:
+        self.files.close()
 
     def refresh(self, run: str | None = None) -> None:
         if run is not None:
@@ -107,4 +119,5 @@ class FileReader:
         logs = {run: Log(folder) for run, folder in layout.list_runs(self.path).items()}
         heads = {run: (log, log.listing().head) for run, log in logs.items()}
         self._heads = {run: pinned for run, pinned in heads.items() if pinned[1]}
-        self._finders = {}
+        self._finders, self._covers = {}, {}
+        self.close()

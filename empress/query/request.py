@@ -19,6 +19,8 @@ TIME_TOLERANCE = 1e-12
 
 
 def step_number(step: Any) -> int:
+    if type(step) is int and LOWEST <= step <= HIGHEST:
+        return step
     if isinstance(step, bool) or not isinstance(step, numbers.Integral):
         raise UsageError(f"a step's number is an integer, not {step!r}")
     return as_index(step, "the step number")[0]

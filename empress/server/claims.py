@@ -1,7 +1,7 @@
 """What each rank says a transaction is, and how those accounts become one, or a conflict."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -36,7 +36,6 @@ class Claims(Struct, array_like=True):
     variables: dict[str, Variable] = {}
     empty: dict[str, Variable] = {}  # from blocks without cells, whose type is often an accident
     definitions: dict[str, Definition] = {}
-    tag_types: dict[str, TagType] = {}
     targets: list[int] = []
     removals: Removals = {}
     completed: list[str] = []  # the sub-transactions that every rank must complete
@@ -46,6 +45,10 @@ class Claims(Struct, array_like=True):
 class Claimed(NamedTuple):
     ranks: list[int]
     claims: Claims
+
+
+Typing: TypeAlias = tuple[list[int], dict[str, TagType]]
+"""Some ranks, and the types of the tags that they gave."""
 
 
 def agree(accounts: Sequence[Claimed]) -> Claims:
@@ -68,8 +71,6 @@ def agree(accounts: Sequence[Claimed]) -> Claims:
             for field in Definition.__struct_fields__
         }
         merged.definitions[var] = replace(said[0][1], **fields)
-    for tag, said in _by_name(accounts, "tag_types").items():
-        merged.tag_types[tag] = _same(f'the type of tag "{tag}"', said)
     first = accounts[0]
     if others := [
         r for ranks, c in accounts if c.collective != first.claims.collective for r in ranks
@@ -82,6 +83,14 @@ def agree(accounts: Sequence[Claimed]) -> Claims:
     merged.removals = next((claims.removals for _, claims in accounts if claims.removals), {})
     merged.targets = sorted({target for _, claims in accounts for target in claims.targets})
     merged.completed = sorted({name for _, claims in accounts for name in claims.completed})
+    return merged
+
+
+def agree_on_types(typings: Sequence[Typing]) -> dict[str, TagType]:
+    merged = dict(sorted({pair for _, types in typings for pair in types.items()}))
+    for _, types in typings:
+        for tag, _ in types.items() - merged.items():
+            _same(f'the type of tag "{tag}"', [(ranks, said.get(tag)) for ranks, said in typings])
     return merged
 
 

@@ -13,7 +13,7 @@ from empress.core.errors import ConflictError, unknown
 from empress.core.overlap import Boxes
 from empress.core.variable import Definition, Variable
 from empress.server import tagrows
-from empress.server.claims import Claims, agree, check_completed
+from empress.server.claims import Claims, agree, agree_on_types, check_completed
 from empress.server.intake import Ballot, Layout, write_shard
 from empress.storage import disk
 from empress.storage.layout import RunFolder, shard_name
@@ -35,6 +35,7 @@ class Coordinator:
         accounts = [account for ballot in ballots for account in ballot.accounts]
         claims = agree(accounts)
         check_completed(accounts, claims.completed)
+        tag_types = agree_on_types([typing for ballot in ballots for typing in ballot.typings])
         intent = claims.intent
         if intent.call == "close":
             return Close(tx=tx, definitions=claims.definitions)
@@ -44,7 +45,10 @@ class Coordinator:
             layouts = [ballot.layouts[var] for ballot in ballots if var in ballot.layouts]
             bounds[var] = self._check_layout(var, variables[var], layouts)
         shards = {ballot.server: ballot.shard_bytes for ballot in ballots}
-        shards[len(ballots)] = self._place_tags(tx, ballots, claims, variables, bounds)
+        # The tags of ranks that did not write their variable go into one more shard.
+        placed = tagrows.bundled(self._placed_tags(ballots, claims, variables, bounds))
+        series, name = list(tagrows.as_series(placed, tag_types)), shard_name(tx, len(ballots))
+        shards[len(ballots)] = write_shard(self._folder, self._state, name, series)
         files = {writer: size for ballot in ballots for writer, size in ballot.files.items()}
         with disk.failing_to("sync", self._folder.path):
             for folder, written in ((self._folder.data, files), (self._folder.shards, shards)):
@@ -57,7 +61,7 @@ class Coordinator:
             rewind=intent.rewind,
             variables=variables,
             definitions=claims.definitions,
-            tag_types=claims.tag_types,
+            tag_types=tag_types,
             targets=tuple(claims.targets),
             removals=claims.removals,
             files=files,
@@ -116,15 +120,13 @@ class Coordinator:
             self._disjoint.add(digest)
         return bounds
 
-    def _place_tags(
+    def _placed_tags(
         self,
-        tx: str,
         ballots: Sequence[Ballot],
         claims: Claims,
         variables: dict[str, Variable],
         bounds: dict[str, Box],
-    ) -> int:
-        """Store the tags of ranks that did not write the variable, in one more shard."""
+    ) -> list[tagrows.TagRows]:
         placed = []
         for tags in (tags for ballot in ballots for tags in ballot.unplaced):
             var = tags.var
@@ -145,5 +147,4 @@ class Coordinator:
                     THIS_COMMIT, limits, shape is not None, self._definition(var, claims).axes
                 )
             )
-        series = list(tagrows.as_series(placed, claims.tag_types))
-        return write_shard(self._folder, self._state, shard_name(tx, len(ballots)), series)
+        return placed

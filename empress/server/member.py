@@ -33,6 +33,7 @@ LONG_WAIT_S = 10.0
 MAX_REASON = 1500  # a short message leaves at once, without its sender's further help
 _PARTING_S = 0.05
 _HEARSAY_S = 2.0  # how long a server waits to learn why a data file has gone
+FEW_SERVERS = 2
 
 
 class Member:
@@ -357,6 +358,10 @@ class Member:
                 self._settle(outcome.reason, outcome.culprits)
 
     def _compact(self) -> None:
-        if self._compaction_is_due:
+        # Whoever opens the run next should not have to open a shard for every server and step.
+        tail = (
+            self.index == 0 and self.state.writer is None and len(self.plan.servers) > FEW_SERVERS
+        )
+        if self._compaction_is_due or tail:
             self._compaction_is_due = False
-            compaction.compact_if_possible(self.log)
+            compaction.compact_if_possible(self.log, tail=tail)

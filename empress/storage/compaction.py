@@ -2,6 +2,7 @@
 
 Spans are aligned: each covers 16 × 4^k numbers and ends on a multiple of that. Two spans are
 therefore nested or apart, whoever made them and whenever, and no coordination is needed.
+A job with many servers also folds its last records, into a span that the next full one will cover.
 A span is durable before anything that it replaces is removed.
 """
 
@@ -27,25 +28,27 @@ _KEEP_BYTES = 2**20  # copying a step's shards gains nothing once they are this 
 _LARGE_PAGES_BYTES = 2**20
 
 
-def compact(log: Log) -> None:
-    """Make every span that is due."""
-    while (span := _due(log, log.listing())) is not None:
+def compact(log: Log, *, tail: bool = False) -> None:
+    """Make every span that is due; with `tail`, one for the newest records too."""
+    while (span := _due(log, log.listing(), tail)) is not None:
         snapshot = Snapshot(log, log.load(span.last))
         snapshot.steadily(lambda: _merge(snapshot, span))  # noqa: B023
 
 
-def compact_if_possible(log: Log) -> None:
+def compact_if_possible(log: Log, *, tail: bool = False) -> None:
     """For callers whose own work stands whatever happens here."""
     try:
-        compact(log)
+        compact(log, tail=tail)
     except EmpressError as error:
         logging.getLogger("empress").warning("the catalog will be compacted later: %s", error)
 
 
-def _due(log: Log, listing: Listing) -> Span | None:
-    last, width = listing.merged + SMALLEST_SPAN, SMALLEST_SPAN
+def _due(log: Log, listing: Listing, tail: bool) -> Span | None:
+    last, width = (listing.merged // SMALLEST_SPAN + 1) * SMALLEST_SPAN, SMALLEST_SPAN
     if last > listing.head:
-        return None
+        return (
+            Span(last - width + 1, listing.head) if tail and listing.head > listing.merged else None
+        )
     while last % (wider := width * _FAN_IN) == 0:
         inner = [span for span in listing.spans if span.last > last - wider]
         if inner and inner[0].first <= last - wider:

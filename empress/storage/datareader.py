@@ -4,6 +4,7 @@ import functools
 import json
 import mmap
 import os
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,12 @@ from empress.core.errors import DamagedError, StorageError, require
 from empress.storage.datafile import IDENTITY_BYTES, SEAL, identity, index_checksum
 from empress.storage.hdf5 import SUPERBLOCK_BYTES
 
+WINDOW_BYTES = 12 * 2**20
+"""How much of a file should be read through its map at once."""
+
+_OPEN_FILES = 4
+_MAX_TOUCHED = 2**14
+_ADVICE_BYTES = 2**19  # the kernel ignores most of a longer request to read ahead
 _BUILT_IN_FILTERS = 256  # HDF5 numbers its own filters below this
 
 
@@ -32,44 +39,48 @@ class Source(NamedTuple):
 
 
 class DataFile:
-    """Open only for one read, so that a file which changes later is checked again."""
+    """Within a `with` block, the system's errors name the file. Its last reference closes it."""
 
     def __init__(self, source: Source) -> None:
         self.path = source.path
+        self.touched: set[Hashable] = set()
+        """The parts that have been read through the map since its pages were last released."""
+        self.touched_bytes = 0
+        self._descriptor = -1
         self._map: mmap.mmap | None = None
         self._library: Any = None
-        try:
-            self._descriptor = os.open(self.path, os.O_RDONLY)
-        except FileNotFoundError:
-            raise self.damaged("it is missing") from None
-        except OSError as error:
-            raise self._unreadable(error) from error
-        try:
-            size_bytes = os.fstat(self._descriptor).st_size
-            if size_bytes != source.size_bytes:
-                raise self.damaged(f"it has {size_bytes} bytes instead of {source.size_bytes}")
+        self._dataset: tuple[str, Any] = ("", None)
+        with self:
+            try:
+                self._descriptor = os.open(self.path, os.O_RDONLY)
+            except FileNotFoundError:
+                raise self.damaged("it is missing") from None
+            status = os.fstat(self._descriptor)
+            self._version = _version(status)
+            if status.st_size != source.size_bytes:
+                raise self.damaged(f"it has {status.st_size} bytes instead of {source.size_bytes}")
             if os.pread(self._descriptor, IDENTITY_BYTES, SUPERBLOCK_BYTES) != identity(self.path):
                 raise self.damaged("another file has taken its place")
-        except BaseException as error:
-            self.__exit__(type(error), error, None)
-            raise
+
+    def __del__(self, close: Any = os.close) -> None:
+        if self._descriptor >= 0:
+            close(self._descriptor)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        os.close(self._descriptor)
-        self._map = None  # unmapped with its last view
-        if self._library is not None:
-            self._library.close()
         if isinstance(error, OSError):
-            raise self._unreadable(error) from error
+            raise StorageError(f"cannot read {self.path}: {error.strerror or error}") from error
+
+    def is_unchanged(self) -> bool:
+        try:
+            return _version(os.stat(self.path)) == self._version
+        except OSError:
+            return False
 
     def damaged(self, problem: str) -> DamagedError:
         return DamagedError(f"the data file {self.path} cannot be used: {problem}")
-
-    def _unreadable(self, error: OSError) -> StorageError:
-        return StorageError(f"cannot read {self.path}: {error.strerror or error}")
 
     def check_index(self) -> None:
         """The HDF5 structures are intact. The library itself would not notice."""
@@ -92,6 +103,25 @@ class DataFile:
             self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         return self._map
 
+    def touch(self, parts: Iterable[Hashable], span_bytes: int) -> None:
+        """Mapped pages count as this process's memory, so only so many stay mapped."""
+        if self.touched_bytes + span_bytes > 2 * WINDOW_BYTES or len(self.touched) > _MAX_TOUCHED:
+            self.release()
+        self.touched.update(parts)
+        self.touched_bytes += span_bytes
+
+    def release(self) -> None:
+        if self.touched:
+            self.mapped().madvise(mmap.MADV_DONTNEED)
+            self.touched, self.touched_bytes = set(), 0
+
+    def request(self, runs: Iterable[Sequence[int]]) -> None:
+        """Ask for ranges of bytes without waiting, so that the disk works on many at once."""
+        mapped = self.mapped()
+        for first, last in runs:
+            for offset in range(first - first % mmap.PAGESIZE, last, _ADVICE_BYTES):
+                mapped.madvise(mmap.MADV_WILLNEED, offset, min(_ADVICE_BYTES, last - offset))
+
     def is_cached(self, offset: int) -> bool:
         """Whether this byte is in memory. Where the system cannot tell, it counts as not."""
         try:
@@ -104,11 +134,14 @@ class DataFile:
         import h5py
 
         if self._library is None:
-            self._library = h5py.File(self.path, "r", locking=False, rdcc_nbytes=2**23)
+            self._library = h5py.File(self.path, "r", locking=False, rdcc_nbytes=2**22)
         return self._library
 
     def dataset(self, path: str) -> Any:
         """An h5py dataset, for data that only the HDF5 library can decode."""
+        known, dataset = self._dataset
+        if known == path:
+            return dataset  # with the storage chunks that it has decompressed
         try:
             dataset = self.library()[path]
         except KeyError as error:
@@ -118,4 +151,30 @@ class DataFile:
             settings.get_filter(i)[0] >= _BUILT_IN_FILTERS for i in range(settings.get_nfilters())
         ):
             require("hdf5plugin", "compression")
+        self._dataset = path, dataset
         return dataset
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+class OpenFiles:
+    """The few files that a handle has read last. Each is checked again at every use."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, DataFile] = {}
+
+    def using(self, source: str) -> DataFile:
+        file = self._files.pop(source, None)
+        if file is None or not file.is_unchanged():
+            file = DataFile(Source.parse(source))
+        others = list(self._files.items())
+        if sum([other.touched_bytes for _, other in others]) > WINDOW_BYTES:
+            for _, other in others:
+                other.release()
+        self._files = dict([*others[1 - _OPEN_FILES :], (source, file)])
+        return file
+
+    def close(self) -> None:
+        self._files = {}

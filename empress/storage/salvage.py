@@ -123,7 +123,7 @@ def readable_rows(
     shard: Shard, commit: int | None
 ) -> Iterator[tuple[Segment, dict[str, Array] | None]]:
     """Each segment of a shard with its columns, or with None if one fails its checksum."""
-    for segment in shard.segments:
+    for segment in map(Segment.of, shard.segments):
         (batch,) = batches([Placed(segment, shard, commit)])
         arrays = None
         with contextlib.suppress(DamagedError):

@@ -1,6 +1,7 @@
 """The columns of the catalog's two kinds of row: chunks and tags. docs/format.md has the rest."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,6 +32,14 @@ class Series(NamedTuple):
     var: str
     type: str  # a dtype, or a tag type
     ndim: int
+
+
+class SeriesRows(NamedTuple):
+    """Rows on their way into a shard, with their bounding box if that is known already."""
+
+    series: Series
+    arrays: Mapping[str, Array]
+    corners: tuple[list[int], list[int]] | None = None
 
 
 @functools.cache

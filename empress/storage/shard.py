@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +16,6 @@ from xxhash import xxh3_64_digest
 from empress.core import columns
 from empress.core.columns import Array, Encoded
 from empress.core.errors import StorageError
-from empress.core.overlap import Boxes
 from empress.storage import disk
 from empress.storage.layout import FORMAT
 from empress.storage.records import damaged
@@ -24,7 +24,7 @@ from empress.storage.schema import TILE_COLUMNS, Series, tile_offsets
 SEGMENT_ROWS = 16384
 SEGMENT_TILES = 2**18
 
-_INLINE_BYTES = 1024  # a smaller column lives in its segment's row, and comes with it
+_INLINE_BYTES = 2048  # a smaller column lives in its segment's row, and comes with it
 _SCHEMA = f"""
     pragma journal_mode = off;
     pragma synchronous = off;
@@ -66,6 +66,10 @@ class Segment(NamedTuple):
     stop: str | None
     columns: bytes
 
+    @classmethod
+    def of(cls, row: tuple[Any, ...]) -> "Segment":
+        return cls(Series(*row[:5]), *row[5:])
+
 
 _decode_columns = msgspec.msgpack.Decoder(dict[str, _Column]).decode
 
@@ -105,20 +109,23 @@ class ShardWriter:
         except sqlite3.Error as error:
             raise StorageError(f"cannot write {self._path}: {error}") from error
 
-    def add(self, series: Series, arrays: Mapping[str, Array]) -> None:
+    def add(self, series: Series, arrays: Mapping[str, Array], corners: Any = None) -> None:
         """Store rows. Without a `commit` column, they take the number of their commit record."""
-        if series.kind == "chunks":
-            tiles = tile_offsets(arrays["size"], arrays["tile"])
-        else:
-            tiles = np.zeros(len(arrays["value"]) + 1, np.int64)
+        rows = len(arrays["min" if series.kind == "chunks" else "value"])
+        tiles = len(arrays["tile_min"]) if series.kind == "chunks" else 0
+        if rows == 1 or (rows <= SEGMENT_ROWS and tiles <= SEGMENT_TILES):
+            bounds = _bounds(series, arrays, corners)
+            self._segments.append((*series, rows, tiles, *bounds, self._store(arrays)))
+            return
+        offsets = tile_offsets(arrays["size"], arrays["tile"]) if tiles else np.zeros(rows + 1, int)
         first = 0
-        while first < len(tiles) - 1:
-            fitting = int(tiles.searchsorted(tiles[first] + SEGMENT_TILES, "right")) - 1
+        while first < rows:
+            fitting = int(offsets.searchsorted(offsets[first] + SEGMENT_TILES, "right")) - 1
             last = min(first + SEGMENT_ROWS, max(fitting, first + 1))
-            rows, their_tiles = slice(first, last), slice(tiles[first], tiles[last])
-            part = {k: a[their_tiles if k in TILE_COLUMNS else rows] for k, a in arrays.items()}
-            counts = last - first, int(tiles[last] - tiles[first])
-            self._segments.append((*series, *counts, *_bounds(series, part), self._store(part)))
+            own, their_tiles = slice(first, last), slice(offsets[first], offsets[last])
+            self.add(
+                series, {k: a[their_tiles if k in TILE_COLUMNS else own] for k, a in arrays.items()}
+            )
             first = last
 
     def attach(self, name: str, data: bytes) -> None:
@@ -147,29 +154,30 @@ class ShardWriter:
         self.database.execute("commit")
 
 
-def _bounds(series: Series, arrays: Mapping[str, Array]) -> tuple[Any, ...]:
+def _bounds(series: Series, arrays: Mapping[str, Array], corners: Any) -> tuple[Any, ...]:
     """What a query needs to skip a segment: its commits, value range and bounding box."""
-    first = last = low = high = start = stop = None
+    first = last = low = high = None
     owners = arrays.get("commit" if series.kind == "chunks" else "target")
     if owners is not None:
-        first, last = int(owners.min()), int(owners.max())
+        ends = (owners.min(), owners.max()) if owners.strides[0] else (owners[0], owners[0])
+        first, last = map(int, ends)
     least, greatest = ("min", "max") if series.kind == "chunks" else ("value", "value")
-    if arrays[least].dtype != object:
-        low = _exact(np.fmin.reduce(arrays[least]))
-        high = _exact(np.fmax.reduce(arrays[greatest]))
-    if series.var:
-        corner = arrays["start"].astype(np.int64)
-        box = Boxes(corner, corner + arrays["size"]).bounds()
-        start, stop = str(list(box.start)), str(list(box.stop))
-    return first, last, low, high, start, stop
+    if arrays[least].dtype.kind not in "Ob":
+        low = _exact(np.fmin.reduce(arrays[least]).item())
+        high = _exact(np.fmax.reduce(arrays[greatest]).item())
+    if not series.var:
+        return first, last, low, high, None, None
+    if corners is None:
+        start = arrays["start"].T.astype(np.int64, order="C")
+        corners = start.min(axis=1).tolist(), (start + arrays["size"].T).max(axis=1).tolist()
+    return first, last, low, high, str(corners[0]), str(corners[1])
 
 
-def _exact(number: np.generic) -> Any:
+def _exact(number: float) -> Any:
     """A number as SQLite holds it: NaN is NULL, and integers beyond 63 bits are text."""
-    if number.dtype.kind == "f":
-        return None if np.isnan(number) else float(number)
-    whole = int(number)
-    return whole if whole < 2**63 else str(whole)
+    if isinstance(number, float):
+        return None if math.isnan(number) else number
+    return number if number < 2**63 else str(number)
 
 
 def _checksum(rows: Iterable[tuple[Any, ...]]) -> bytes:
@@ -195,11 +203,12 @@ class Shard:
                 raise ValueError(f"it is another file, {self._contents.identity}")
 
     @functools.cached_property
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[tuple[Any, ...]]:
+        """As plain rows: a query looks at few of them."""
         rows = self.select("select * from segments order by rowid")
         if _checksum(rows) != self._contents.segments_checksum:
             raise damaged(self.path, "the checksum of its segments is wrong")
-        return [Segment(Series(*row[:5]), *row[5:]) for row in rows]
+        return rows
 
     def directory(self, segment: Segment) -> dict[str, _Column]:
         return _decode_columns(segment.columns)

@@ -16,7 +16,7 @@ from empress.storage.layout import shard_name
 from empress.storage.log import Listing, Log, Span
 from empress.storage.records import Commit, Record
 from empress.storage.schema import Series
-from empress.storage.shard import Shard
+from empress.storage.shard import Segment, Shard
 from empress.storage.state import RunState
 
 T = TypeVar("T")
@@ -58,16 +58,20 @@ def shard_refs(records: Iterable[Record]) -> list[ShardRef]:
 class Catalog:
     """Rows by series, in the order of their commits."""
 
-    def __init__(self, placed: Iterable[Placed] = (), ready: Iterable[Batch] = ()) -> None:
-        self._placed: dict[Series, list[Placed]] = collections.defaultdict(list)
+    def __init__(
+        self, shards: Iterable[tuple[Shard, int | None]] = (), ready: Iterable[Batch] = ()
+    ) -> None:
+        """Each shard comes with its commit, unless it is a span."""
+        self._placed: dict[tuple[Any, ...], list[Any]] = collections.defaultdict(list)
         self._batches: dict[Series, list[Batch]] = {}
-        for entry in placed:
-            self._placed[entry.segment.series].append(entry)
+        for source in shards:
+            for row in source[0].segments:
+                self._placed[row[:5]].append((row, source))
         for batch in ready:
             self._batches.setdefault(batch.series, []).append(batch)
         self._lookup: dict[tuple[str, str | None, str | None], list[Series]]
         self._lookup = collections.defaultdict(list)
-        for series in sorted({*self._placed, *self._batches}):
+        for series in map(Series._make, sorted({*self._placed, *self._batches})):
             for name in (series.name, None):
                 for var in (series.var, None):
                     self._lookup[series.kind, name, var].append(series)
@@ -77,7 +81,8 @@ class Catalog:
 
     def batches(self, series: Series) -> list[Batch]:
         if series not in self._batches:
-            self._batches[series] = list(batches(self._placed[series]))
+            placed = [Placed(Segment.of(row), *source) for row, source in self._placed[series]]
+            self._batches[series] = list(batches(placed))
         return self._batches[series]
 
 
@@ -156,9 +161,7 @@ class Snapshot:
 
     def catalog_of(self, files: Iterable[Span | ShardRef]) -> Catalog:
         return Catalog(
-            Placed(segment, self.shard(file), file.commit if isinstance(file, ShardRef) else None)
-            for file in files
-            for segment in self.shard(file).segments
+            (self.shard(f), f.commit if isinstance(f, ShardRef) else None) for f in files
         )
 
     def files(self, first: int, last: int, *, later_tags: bool = False) -> list[Span | ShardRef]:

@@ -44,13 +44,13 @@ from msgspec import Struct
 from empress.tx.tree import Tree
 
 
-class Yes(Struct, frozen=True, tag=True):
+class Yes(Struct, frozen=True, tag=True, array_like=True):
     """The sender and everyone under it are prepared. Ballots are opaque to the protocol."""
 
     ballots: tuple[bytes, ...] = ()
 
 
-class Outcome(Struct, frozen=True, tag=True):
+class Outcome(Struct, frozen=True, tag=True, array_like=True):
     """How the transaction ended. `culprits` refused or, if `silent`, failed to answer.
 
     `final` says that a member has left, so no later transaction can commit either.
@@ -65,11 +65,11 @@ class Outcome(Struct, frozen=True, tag=True):
     news: bytes = b""
 
 
-class Probe(Struct, frozen=True, tag=True):
+class Probe(Struct, frozen=True, tag=True, array_like=True):
     """Are you in this transaction?"""
 
 
-class Alive(Struct, frozen=True, tag=True):
+class Alive(Struct, frozen=True, tag=True, array_like=True):
     """The answer to a probe."""
 
 

@@ -61,6 +61,7 @@ def _write(bench: Bench, workload: Workload) -> None:
             job.step(step, blocks)
             write(step, blocks)
             messages.append(sqlite_rows.message(step, blocks))
+    job.close()
     sqlite_rows.take_in(folder / _ROWS, messages)
     sqlite_rows.index_maxima(folder / _ROWS)
 

@@ -17,11 +17,11 @@ from empress.server import plan
 from empress.server.claims import Intent
 from empress.server.coordinator import Coordinator
 from empress.server.intake import Ballot, Intake
-from empress.server.member import Letter
-from empress.storage import layout
+from empress.server.member import FEW_SERVERS, Letter
+from empress.storage import compaction, layout
 from empress.storage.datafile import Appender
 from empress.storage.log import Log
-from empress.storage.records import Fence, Job
+from empress.storage.records import Close, Fence, Job
 from empress.storage.state import RunState
 from io_patterns.harness.checks import same_rows
 from io_patterns.harness.figures import EMPRESS
@@ -121,6 +121,12 @@ class LogicalJob:
         with self._charging("coordinator"):
             ballots = [wire.decode(vote, Ballot) for vote in votes]
             self._log.append(self._state, self._coordinator.record(self._tx, ballots))
+
+    def close(self) -> None:
+        """As a job's coordinator does."""
+        self._serial += 1
+        self._log.append(self._state, Close(tx=self._tx))
+        compaction.compact(self._log, tail=len(self._mail) > FEW_SERVERS)
 
     def check(self, steps: range) -> None:
         """A reader must find the workload's first step in each of these."""

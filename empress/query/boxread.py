@@ -1,5 +1,6 @@
 """The array that a read returns."""
 
+import functools
 import math
 import os
 from typing import Any
@@ -8,19 +9,22 @@ import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import UnwrittenError, UsageError
-from empress.core.table import Table
 from empress.core.text import size_text
 from empress.query.cover import Cover
 from empress.query.gather import gather
+from empress.query.mosaic import Mosaic
+from empress.storage.datareader import OpenFiles
 
 
-def read_box(what: str, cover: Cover, chunks: Table, out: Any, fill: Any) -> Array:
+def read_box(
+    var: str, cover: Cover, mosaic: Mosaic, out: Any, fill: Any, files: OpenFiles
+) -> Array:
     """A masked array if the box holds masked cells, unless `fill` or `out` is given."""
-    dtype = np.dtype(cover.dtype)
+    dtype, what = np.dtype(cover.dtype), f'"{var}" at step {cover.step}'
     fill = None if fill is None else _checked_fill(what, fill, dtype)
     result = _allocated(what, cover.shape, dtype) if out is None else _checked_out(what, out, cover)
     # Integer indices dropped some axes; as axes of length 1 they need no copy.
-    mask = gather(chunks, cover.box, np.asarray(result).reshape(cover.box.shape), fill, what)
+    mask = gather(mosaic, cover.box, np.asarray(result).reshape(cover.box.shape), fill, what, files)
     if mask is None or not mask.any():
         return result
     if out is None:
@@ -30,6 +34,7 @@ def read_box(what: str, cover: Cover, chunks: Table, out: Any, fill: Any) -> Arr
     return result
 
 
+@functools.cache
 def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
