@@ -1,7 +1,6 @@
 """One variable's blocks on one rank in one step: into the data file, and into rows."""
 
 import math
-import struct
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,6 @@ class Blocks:
         self.dtype = dtype
         self.ndim = ndim
         self.shape: Index | None = None
-        self.encode_box = struct.Struct(f"={2 * ndim}q").pack
-        """From a start and a size to bytes; it also refuses what is not that many integers."""
         self.pack: list[bytes] = []
         """Each waiting block's box, followed by its values."""
         self.packed_bytes = 0

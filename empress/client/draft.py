@@ -3,6 +3,7 @@
 import struct
 import threading
 from collections.abc import Callable
+from operator import add, gt
 from typing import Any
 
 import numpy as np
@@ -44,49 +45,40 @@ class Draft:
         self._state = state
         self._definition = definition
         self._empty: dict[str, Variable] = {}
-        self._packed_bytes = 0
+        self._pack_bytes = _PACK_BYTES
+        self._shortcuts: dict[str, tuple[Any, ...]] = {}
         self._collective = 0
         self._lock = threading.Lock()
 
     def write(self, var: str, block: Any, start: Any, shape: Any) -> Written:
         # This is the path of a small block of a known variable, where every microsecond shows.
-        blocks = self.variables.get(var) if type(var) is str else None
-        if (
-            blocks is None
-            or type(block) is not np.ndarray
-            or block.dtype != blocks.dtype
-            or block.ndim != blocks.ndim
-            or blocks.summary
-            or (limits := blocks.shape) is None
-            or not (shape is None or (type(shape) is tuple and shape == limits))
-            or not 0 < block.nbytes < PACKED_BYTES
-        ):
-            return self._write_any(var, block, start, shape)
-        size = block.shape
         try:
-            box = blocks.encode_box(*start, *size)
-        except (TypeError, struct.error):
+            blocks, tags, dtype, limits, encode_box = self._shortcuts[var]
+            size = block.shape
+            box = encode_box(*start, *size)  # refuses all but 2 × ndim integers from zero up
+            is_plain = (
+                type(block) is np.ndarray
+                and block.dtype == dtype
+                and len(size) == len(limits)
+                and (shape is None or shape == limits)
+                and 0 < block.nbytes < PACKED_BYTES
+                and not any(map(gt, map(add, start, size), limits))
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
+            is_plain = False
+        if not is_plain:
             return self._write_any(var, block, start, shape)
-        for first, length, limit in zip(start, size, limits):  # noqa: B905
-            if not 0 <= first <= limit - length:
-                return self._write_any(var, block, start, shape)
         self._add_packed(blocks, box, np.ascontiguousarray(block).tobytes())
-        return Written(self.tagger, var, box)
+        return Written(tags, box)
 
     def _add_packed(self, blocks: Blocks, box: bytes, data: bytes) -> None:
-        held_bytes = len(data) + 128  # Python's own share matters for tiny blocks
         with self._lock:
             blocks.pack += (box, data)
-            blocks.packed_bytes += held_bytes
-            self._packed_bytes += held_bytes
-            if blocks.packed_bytes >= _PACK_BYTES:
+            blocks.packed_bytes += len(data) + 128  # Python's own share matters for tiny blocks
+            if blocks.packed_bytes >= self._pack_bytes:
                 self._store(blocks, blocks.flush)
-            elif self._packed_bytes >= _ALL_PACKS_BYTES:
-                for each in self.variables.values():
-                    self._store(each, each.flush)
 
     def _store(self, blocks: Blocks, write: Callable[..., None], *arguments: Any) -> None:
-        self._packed_bytes -= blocks.packed_bytes
         try:
             write(*arguments)
         except BaseException as error:
@@ -131,13 +123,25 @@ class Draft:
                 blocks = self.variables[var] = Blocks(
                     var, dtype, ndim, definition.compression, None if summary else self.file
                 )
-            blocks.shape = shape
-            box = blocks.encode_box(*start, *values.shape)
+                self._share_out_packs()
+            blocks.shape, tags = shape, self.tagger.chunk_tags(var)
+            if shape is not None and not summary:
+                encode_box = struct.Struct(f"={2 * ndim}Q").pack
+                self._shortcuts[var] = blocks, tags, dtype, shape, encode_box
+            box = struct.pack(f"={2 * ndim}q", *start, *values.shape)
             if mask is not None or values.nbytes >= PACKED_BYTES:
                 self._store(blocks, blocks.write_large, box, values, mask)
-                return Written(self.tagger, var, box)
+                return Written(tags, box)
         self._add_packed(blocks, box, np.ascontiguousarray(values, dtype).tobytes())
-        return Written(self.tagger, var, box)
+        return Written(tags, box)
+
+    def _share_out_packs(self) -> None:
+        """With many variables, each one's pack must be smaller."""
+        if len(self.variables) * self._pack_bytes > _ALL_PACKS_BYTES:
+            self._pack_bytes //= 2
+            for blocks in self.variables.values():
+                if blocks.packed_bytes >= self._pack_bytes:
+                    self._store(blocks, blocks.flush)
 
     def _committed_dtype(self, var: str) -> str | None:
         known = self._state.variables.get(var)
@@ -161,7 +165,7 @@ class Draft:
         ndim = values.ndim if shape is None else len(shape)
         provisional = self._committed_dtype(var) is None
         self._empty[var] = Variable(values.dtype.name, ndim, shape, provisional, summary)
-        return Written(self.tagger, var, None)
+        return Written(self.tagger.chunk_tags(var), None)
 
     def add_collective(self, tags: Tagger, *, keep: bool) -> None:
         """Tags that every rank gives and one keeps. Places must agree, or some would be lost."""

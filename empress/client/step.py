@@ -34,6 +34,7 @@ class Step:
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._draft.tagger.close()
         self._draft = _Closed()  # type: ignore[assignment]
         _open_steps.remove(self)
         _current.reset(self._token)
@@ -129,7 +130,10 @@ def tag(
     Not collective. A value is None, a bool, a number, text, bytes or a short sequence of numbers,
     and the first use of a name fixes its type.
     """
-    (_current.get() or _only_open_step("tag")).tag(name, value, on=on, var=var, box=box)
+    if type(on) is Written and var is None and box is None:
+        on.tag(name, value)
+    else:
+        (_current.get() or _only_open_step("tag")).tag(name, value, on=on, var=var, box=box)
 
 
 def tag_boxes(name: str, values: Any, *, var: str, start: Any, stop: Any) -> None:

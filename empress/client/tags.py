@@ -11,7 +11,7 @@ from empress.client.blocks import Blocks
 from empress.core.box import Box, Index, Region
 from empress.core.columns import Array
 from empress.core.errors import UsageError
-from empress.core.values import TagType, typed, wrong_type
+from empress.core.values import TagType, converter, typed, wrong_type
 from empress.core.variable import Definition, check_name
 from empress.server.tagrows import TagRows, Unplaced
 from empress.storage.records import Removal, Removals
@@ -19,15 +19,38 @@ from empress.storage.schema import THIS_COMMIT
 from empress.storage.state import RunState
 
 
+class ChunkTags:
+    """The tags on one variable's chunks in one step."""
+
+    def __init__(self, tagger: "Tagger", var: str) -> None:
+        self.tagger = tagger
+        self.var = var
+        self.found: dict[str, list[Any]] = collections.defaultdict(list)
+        """For each name, boxes and values in turn, so that one append adds a tag."""
+        self.shortcuts: dict[str, tuple[type, Callable[[Any], Any], list[Any]]] = {}
+        """For each name: a Python type that suits it, that type's `converter`, and its list."""
+
+
 class Written:
     """A block that `write` has taken. Pass it to `tag` as `on=`."""
 
-    __slots__ = ("_box", "_tagger", "var")
+    __slots__ = ("_box", "_tags")
 
-    def __init__(self, tagger: "Tagger", var: str, box: bytes | None) -> None:
-        self._tagger = tagger
-        self.var = var
+    def __init__(self, tags: ChunkTags, box: bytes | None) -> None:
+        self._tags = tags
         self._box = box
+
+    def tag(self, name: str, value: Any = None) -> None:
+        """As `empress.tag(name, value, on=self)`."""
+        shortcut = self._tags.shortcuts.get(name) if type(name) is str else None
+        if shortcut is not None and type(value) is shortcut[0] and self._box is not None:
+            shortcut[2].extend((self._box, shortcut[1](value)))
+        else:
+            self._tags.tagger.on_chunk(name, value, self)
+
+    @property
+    def var(self) -> str:
+        return self._tags.var
 
     @property
     def box(self) -> Box | None:
@@ -58,16 +81,6 @@ class Place(NamedTuple):
     shaped: bool = True
 
 
-_PLAIN_TYPES: dict[type, tuple[TagType, Any]] = {
-    float: ("number", float),
-    np.float64: ("number", float),
-    np.float32: ("number", float),
-    bool: ("bool", bool),
-    np.bool_: ("bool", bool),
-}
-"""Values that need no check, with their tag type and their way to plain Python."""
-
-
 class Tagger:
     def __init__(
         self,
@@ -81,26 +94,31 @@ class Tagger:
         self._state = state
         self._definition = definition
         self._variables = variables
-        # For each name and variable: boxes and values in turn, so that one append adds a tag.
-        self._own: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
+        self._on_chunks: dict[str, ChunkTags] = {}
+        self._is_open = True
         self._placed: list[TagRows] = []
         self._unplaced: list[Unplaced] = []
 
+    def chunk_tags(self, var: str) -> ChunkTags:
+        return self._on_chunks.setdefault(var, ChunkTags(self, var))
+
     def on_chunk(self, name: str, value: Any, chunk: Any) -> None:
-        if type(chunk) is not Written or chunk._tagger is not self:
+        if type(chunk) is not Written or chunk._tags.tagger is not self or not self._is_open:
             raise UsageError(
                 f"on= takes what write() returned in this step, not {chunk!r}; "
                 "to tag a committed chunk, use run.tag"
             )
-        plain = _PLAIN_TYPES.get(type(value))
-        if plain is not None and type(name) is str and self.types.get(name) == plain[0]:
-            value = plain[1](value)
-        else:
-            name, tag_type, value = self._checked(name, value)
-            if chunk._box is not None:
-                self.types[name] = tag_type
+        name, tag_type, plain = self._checked(name, value)
         if chunk._box is not None:
-            self._own[name, chunk.var].extend((chunk._box, value))
+            self.types[name] = tag_type
+            (found := chunk._tags.found[name]).extend((chunk._box, plain))
+            if convert := converter(name, type(value)):
+                chunk._tags.shortcuts[name] = type(value), convert, found
+
+    def close(self) -> None:
+        self._is_open = False
+        for tags in self._on_chunks.values():
+            tags.shortcuts.clear()
 
     def one(
         self, name: str, value: Any, var: str | None, box: Any, place: Place | None = None
@@ -205,9 +223,11 @@ class Tagger:
         unplaced = [tags for tags in self._unplaced if not self._place_here(tags)]
         on_chunks = [
             TagRows(name, var, THIS_COMMIT, b"".join(found[::2]), found[1::2])
-            for (name, var), found in self._own.items()
+            for var, tags in self._on_chunks.items()
+            for name, found in tags.found.items()
         ]
-        self._own.clear()
+        for tags in self._on_chunks.values():
+            tags.found.clear()  # the caller may keep its chunks for long
         return on_chunks + self._placed, unplaced
 
 

@@ -1,6 +1,6 @@
 """Tag values: their types, their limits, and their columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -17,6 +17,8 @@ MAX_SEQUENCE_LENGTH = 256
 
 def typed(name: str, value: Any) -> tuple[TagType, TagValue]:
     """A value's tag type, and the value as plain Python."""
+    if type(value) is tuple and len(value) <= MAX_SEQUENCE_LENGTH:
+        return "sequence", tuple([_number(name, item) for item in value])
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufSU":
         _check_length(name, value.size)
         value = value.tolist()
@@ -41,7 +43,22 @@ def typed(name: str, value: Any) -> tuple[TagType, TagValue]:
     raise _unsupported(name, value)
 
 
+def converter(name: str, kind: type) -> Callable[[Any], TagValue] | None:
+    """`typed`'s value for further values of one Python type, by the shortest way."""
+    if kind in (float, np.float64, np.float32):
+        return float
+    if kind in (bool, np.bool_):
+        return bool
+    if kind is str:
+        return lambda v: v if v.isascii() and len(v) <= MAX_VALUE_BYTES else typed(name, v)[1]
+    if kind in (int, tuple, list, np.int64):
+        return lambda value: typed(name, value)[1]
+    return None
+
+
 def _number(name: str, value: Any) -> int | float:
+    if type(value) is int and -(2**63) <= value < 2**64:
+        return value
     if isinstance(value, float | np.floating):
         return float(value)
     if not isinstance(value, int | np.integer | np.bool_):

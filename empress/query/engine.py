@@ -15,6 +15,7 @@ from empress.query import hits, rows
 from empress.query.checking import STATISTICS, check, ranked_by
 from empress.query.ordering import ordered
 from empress.query.per_step import (
+    among,
     chosen_commits,
     distinct_owners,
     foremost,
@@ -89,7 +90,11 @@ def _rows(query: Query, finder: Finder) -> Table:
 def _steps(query: Query, finder: Finder) -> Table:
     state = finder.snapshot.state
     owners = _owners(query, finder.snapshot)
-    chosen = slice(None) if owners is None else np.isin(state.commits, owners)
+    chosen = (
+        slice(None)
+        if owners is None
+        else among(state.commits, owners[owners != ON_RUN], finder.snapshot)
+    )
     commits = state.commits[chosen]
     values = (
         repeated(finder.snapshot.name, len(commits)),
@@ -102,15 +107,14 @@ def _steps(query: Query, finder: Finder) -> Table:
 
     def special(test: Test) -> Array | None:
         if test.field.space == "tag":
-            marked = _tagged_owners(query, finder, test, owners)
-            return np.isin(commits, marked) | (marked == ON_RUN).any()
+            return among(commits, _tagged_owners(query, finder, test, owners), finder.snapshot)
         if not test.columns.isdisjoint(STATISTICS):
-            return np.isin(commits, passing_steps(finder, scope, test))
+            return among(commits, passing_steps(finder, scope, test), finder.snapshot)
         return None
 
     keep = _passing(query, finder.snapshot, table, special)
     if (query.var is not None or query.region is not None) and keep.any():
-        keep &= np.isin(commits, _holding(query, finder, commits[keep]))
+        keep &= among(commits, _holding(query, finder, commits[keep]), finder.snapshot)
     return _with_ranks(query, finder, table[keep], commits[keep]) if query.order_by else table[keep]
 
 
@@ -147,7 +151,8 @@ def _holding(query: Query, finder: Finder, commits: Array) -> Array:
     """The commits whose steps hold the query's variable within its box, or a tag there."""
     snapshot = finder.snapshot
     found = [distinct_owners(finder, Scan("chunks", None, query.var, commits, query.region))]
-    if len(rest := np.setdiff1d(commits, found[0])):
+    if len(found[0]) < len(commits):
+        rest = np.setdiff1d(commits, found[0])
         if query.region is None:  # a variable may have no cell at all, as when no particle is left
             found.append(rest[[query.var in snapshot.commit(n).variables for n in rest.tolist()]])
         for test in predicate.tests(query.where):

@@ -25,6 +25,7 @@ from empress.query.mosaic import Cut, Mosaic
 from empress.query.read import SLAB_BYTES
 from empress.storage.datareader import WINDOW_BYTES, DataFile, OpenFiles
 
+_AROUND_BYTES = 2**16  # what the kernel maps along with a page that is touched
 _GAP_BYTES = 16384  # reading through a gap this small is cheaper than another request
 _THREADED_BYTES = 2 * 2**20
 _THREADED_CHUNK_BYTES = 32 * 1024  # smaller ones keep the interpreter busy, which threads share
@@ -102,7 +103,7 @@ def _by_source(mosaic: Mosaic, cuts: list[Cut]) -> dict[str, list[Cut]]:
 def _copy_parts(file: DataFile, cuts: list[Cut], out: Array) -> None:
     dtype, mapped = out.dtype, file.mapped()
     if new := [cut for cut in cuts if (cut[1], *cut[2]) not in file.touched]:
-        span_bytes = sum([_span_bytes(cut, dtype.itemsize) for cut in new])
+        span_bytes = sum([_span_bytes(cut, dtype.itemsize) + _AROUND_BYTES for cut in new])
         if span_bytes > WINDOW_BYTES:
             for half in _halves(cuts):
                 _copy_parts(file, half, out)

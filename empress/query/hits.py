@@ -1,6 +1,5 @@
 """Tables of chunks and tags, over the rows that a scan found."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,6 +34,7 @@ _EMPTY_TYPES = {
     "O": ("run", "name", "var", "dtype", "source"),
     "f8": ("time", "min", "max", "mean", "value"),
 }
+_UNKNOWN = object()
 
 
 class BoxRow(Row):
@@ -104,6 +104,7 @@ class _Hits:
         self._finder = finder
         self._scan = scan
         self._parts = parts
+        self._order: Any = _UNKNOWN
         self._generation = finder.snapshot.generation
         self.count = sum([part.count for part in self._parts])
 
@@ -117,16 +118,21 @@ class _Hits:
         if self._generation != snapshot.generation and self._finder.reads_files:
             # Compaction has moved the rows. The same scan finds the same rows in their new place.
             self._parts, self._generation = self._finder.scan(self._scan), snapshot.generation
-            self.__dict__.pop("_order", None)
+            self._order = self._find_order()
         pieces = [rows.column(snapshot, part, name) for part in self._parts]
+        if self._order is _UNKNOWN:
+            self._order = self._find_order()
         if name == "value":
             joined = _joined_values(self._parts, pieces)
         else:
             joined = columns.concatenate(pieces)
         return joined if self._order is None else joined.take(self._order, 0)
 
-    @functools.cached_property
-    def _order(self) -> Array | None:
+    def _find_order(self) -> Array | None:
+        if len(self._parts) == 1 and (batch := self._parts[0].batch).cached(
+            "ordered", _is_ordered, batch
+        ):
+            return None
         if all(part.batch.cached("ordered", _is_ordered, part.batch) for part in self._parts):
             ends = [end for part in self._parts for end in part.batch.commits or (1, 0)]
             if ends == sorted(ends):

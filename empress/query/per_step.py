@@ -14,6 +14,7 @@ from empress.query.cover import commit_at
 from empress.query.request import TIME_TOLERANCE, Query
 from empress.query.rows import Part
 from empress.query.scan import Finder, Scan, constant
+from empress.storage.schema import ON_RUN
 from empress.storage.snapshot import Snapshot
 
 
@@ -37,11 +38,22 @@ def _gathered(finder: Finder, scan: Scan, column: Callable[[Part], Any]) -> list
 
 
 def distinct_owners(finder: Finder, scan: Scan) -> Array:
-    def distinct(part: Part) -> Array:
-        first, last = part.batch.commits or (0, 1)
-        return np.array([first]) if first == last else np.unique(part.owners())
+    """The commits of the steps that have a row in the scan, rising; 0 for the run."""
+    marked = np.zeros(finder.snapshot.state.head + 1, bool)
 
-    return np.concatenate([np.empty(0, np.int64), *_gathered(finder, scan, distinct)])
+    def mark(part: Part) -> None:
+        first, last = part.batch.commits or (0, 1)
+        marked[first if first == last else part.owners()] = True
+
+    _gathered(finder, scan, mark)
+    return marked.nonzero()[0]
+
+
+def among(commits: Array, found: Array, snapshot: Snapshot) -> Array:
+    """`np.isin` for commits, at a tenth of its cost. What is found on the run holds for all."""
+    marked = np.zeros(snapshot.state.head + 1, bool)
+    marked[found] = True
+    return marked[commits] | marked[ON_RUN]
 
 
 def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:

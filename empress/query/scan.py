@@ -165,8 +165,8 @@ class Scanner:
         if field.space == "param" or field.name in _PER_SERIES:
             holds = self._passes(batch, test)[0]
             return Verdict(holds, holds)
-        if batch.values is None or field.magnitude:
-            return SOME
+        if batch.values is None or field.magnitude or batch.has_loaded(field.name):
+            return SOME  # or else the column is at hand, and as quick to test as its range
         if field.name == "value" and batch.series.type == "number":
             low, high = (columns.objects([end]) for end in batch.values)
             may = predicate.within_range(test, low, high).may

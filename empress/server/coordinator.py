@@ -110,7 +110,7 @@ class Coordinator:
         digest = xxh3_128_digest(
             np.concatenate(boxes, axis=1).tobytes() + start.shape[0].to_bytes(8)
         )
-        if digest not in self._disjoint:
+        if len(start) > 1 and digest not in self._disjoint:
             if pair := overlap.first_overlap(boxes):
                 first, second = (f"{boxes.box(row)} of rank {ranks[row]}" for row in pair)
                 remedy = "leave halo cells out" if variable.ndim else "write a scalar on one rank"

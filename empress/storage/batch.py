@@ -48,6 +48,9 @@ class Batch:
     def stored(self, name: str) -> Array:
         return self.cached(name, self._load, name)
 
+    def has_loaded(self, name: str) -> bool:
+        return name in self._cache
+
     def uncached(self, name: str) -> Array:
         """For a single pass, which should not push others' columns out of the cache."""
         return self._load(name)

@@ -6,7 +6,6 @@ A job with many servers also folds its last records, into a span that the next f
 A span is durable before anything that it replaces is removed.
 """
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -40,6 +39,8 @@ def compact_if_possible(log: Log, *, tail: bool = False) -> None:
     try:
         compact(log, tail=tail)
     except EmpressError as error:
+        import logging
+
         logging.getLogger("empress").warning("the catalog will be compacted later: %s", error)
 
 

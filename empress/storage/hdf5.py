@@ -162,6 +162,7 @@ def _link(name: bytes, address: int) -> bytes:
     return _message(_LINK, utf8_name_of_two_byte_length + body)
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def _attribute(name: str, value: Any) -> bytes:
     array = np.asarray(value.encode() if isinstance(value, str) else value)
     parts = name.encode() + b"\0", _datatype(array.dtype), _dataspace(array.shape)

@@ -26,10 +26,6 @@ SEGMENT_TILES = 2**18
 
 _INLINE_BYTES = 2048  # a smaller column lives in its segment's row, and comes with it
 _SCHEMA = f"""
-    pragma journal_mode = off;
-    pragma synchronous = off;
-    pragma locking_mode = exclusive;
-    begin;
     pragma user_version = {FORMAT};
     create table segments (
         kind text, name text, var text, type text, ndim integer, rows integer, tiles integer,
@@ -37,6 +33,7 @@ _SCHEMA = f"""
     );
     create table blobs (id integer primary key, data blob);
 """
+_BEGIN = "pragma journal_mode = off; pragma synchronous = off; begin"
 _CONTENTS = 0  # the blob that vouches for all else
 
 
@@ -81,7 +78,7 @@ class ShardWriter:
         self.size_bytes = 0
         self._path = path
         self._identity = identity
-        self._page_bytes = 16384 if large else 1024
+        self._page_bytes = 16384 if large else 4096
         self._segments: list[tuple[Any, ...]] = []
         self._attachments: dict[str, tuple[int, bytes]] = {}
         self._blobs = _CONTENTS
@@ -98,14 +95,17 @@ class ShardWriter:
     def _building(self) -> Iterator[None]:
         try:
             with disk.failing_to("write", self._path):
-                # SQLite would create it with mode 644, whatever the group's umask.
-                os.close(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-                with contextlib.closing(_connect(self._path, "nolock=1")) as self.database:
-                    self.database.executescript(f"pragma page_size = {self._page_bytes};{_SCHEMA}")
-                    yield
-                    self._finish()
-                disk.sync(self._path)
-                self.size_bytes = os.path.getsize(self._path)
+                descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                try:
+                    disk.write_at(descriptor, _empty_shard(self._page_bytes), 0)
+                    with contextlib.closing(_connect(self._path, "nolock=1")) as self.database:
+                        self.database.executescript(_BEGIN)
+                        yield
+                        self._finish()
+                    os.fsync(descriptor)
+                    self.size_bytes = os.fstat(descriptor).st_size
+                finally:
+                    os.close(descriptor)
         except sqlite3.Error as error:
             raise StorageError(f"cannot write {self._path}: {error}") from error
 
@@ -152,6 +152,13 @@ class ShardWriter:
         data = msgspec.msgpack.encode(contents)
         self.database.execute("insert into blobs values (?, ?)", (_CONTENTS, data))
         self.database.execute("commit")
+
+
+@functools.cache
+def _empty_shard(page_bytes: int) -> bytes:
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(f"pragma page_size = {page_bytes}; {_SCHEMA}")
+        return database.serialize()
 
 
 def _bounds(series: Series, arrays: Mapping[str, Array], corners: Any) -> tuple[Any, ...]:

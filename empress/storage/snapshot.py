@@ -69,15 +69,23 @@ class Catalog:
                 self._placed[row[:5]].append((row, source))
         for batch in ready:
             self._batches.setdefault(batch.series, []).append(batch)
-        self._lookup: dict[tuple[str, str | None, str | None], list[Series]]
-        self._lookup = collections.defaultdict(list)
-        for series in map(Series._make, sorted({*self._placed, *self._batches})):
-            for name in (series.name, None):
-                for var in (series.var, None):
-                    self._lookup[series.kind, name, var].append(series)
+        self._by_var: dict[tuple[str, str], list[tuple[Any, ...]]] = collections.defaultdict(list)
+        for key in {*self._placed, *self._batches}:
+            self._by_var[key[0], key[2]].append(key)
+        self._found: dict[tuple[str, str | None, str | None], list[Series]] = {}
 
     def series(self, kind: str, name: str | None = None, var: str | None = None) -> list[Series]:
-        return self._lookup.get((kind, name, var), [])
+        """In order. None matches any name or variable."""
+        if (found := self._found.get((kind, name, var))) is None:
+            groups = self._by_var.values() if var is None else [self._by_var.get((kind, var), [])]
+            keys = (
+                key
+                for group in groups
+                for key in group
+                if key[0] == kind and name in (None, key[1])
+            )
+            found = self._found[kind, name, var] = sorted(map(Series._make, keys))
+        return found
 
     def batches(self, series: Series) -> list[Batch]:
         if series not in self._batches:

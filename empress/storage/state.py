@@ -188,7 +188,7 @@ class RunState(msgspec.Struct):
         if commit.step is not None:
             self.last_step_tx = commit.tx
             row = commit.number, commit.step, math.nan if commit.time is None else commit.time
-            columns = tuple(map(np.append, columns, row))  # type: ignore[assignment]
+            columns = tuple(np.concatenate((c, [v])) for c, v in zip(columns, row, strict=True))  # type: ignore[assignment]
         self.commits, self.steps, self.times = columns
 
     def _apply_supersede(self, record: Supersede) -> None:

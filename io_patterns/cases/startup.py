@@ -1,8 +1,11 @@
 """The command `empress query` on a small store, from start to end."""
 
+import compileall
 import json
+import os
 from collections.abc import Iterator
 
+import empress
 from io_patterns.harness import child
 from io_patterns.harness.bench import Bench
 from io_patterns.harness.checks import same_rows
@@ -15,6 +18,7 @@ _PEER = "import numpy"
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
+    compileall.compile_dir(os.path.dirname(empress.__file__), quiet=1)  # as pip has for NumPy
     workload = Workload(8, 4096, bench.seed)
     with ours.writer(Job(bench.folder, workload, bench.comm)) as write:
         for step in STEPS:

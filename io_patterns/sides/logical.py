@@ -97,7 +97,7 @@ class LogicalJob:
         with self._charging("clients"):
             for block, chunk in zip(held, chunks, strict=True):
                 for name, value in block.tags:
-                    draft.tagger.on_chunk(name, value, chunk)
+                    chunk.tag(name, value)
             letter = wire.encode((self._serial, draft.rows(rank, self._file_of[rank], {})))
         file.close(sync=False)
         return letter
