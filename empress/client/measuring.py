@@ -22,13 +22,16 @@ def record_pack(rows: Array, values: Array, cells: Array) -> list[Tiles]:
     if cells.max() < 2 * stats.TILE_CELLS:
         _record(rows, stats.measure_runs(values, firsts), cells)
         return []
-    tiles, first = [], 0
+    tiles, found, counts, first = [], [], [], 0
     for size, alike in itertools.groupby(map(tuple, rows["size"].tolist())):
         count, tile = len(list(alike)), stats.tile_shape(size)
         stack = values[firsts[first] :][: count * math.prod(size)].reshape(count, *size)
         measures = stats.measure_tiles(stack, (1, *tile))
-        tiles += _record_tiles(rows[first : first + count], tile, measures)
+        tiles += _tiles(rows[first : first + count], tile, measures)
+        counts += [measures.low.size // count] * count
+        found.append(measures)
         first += count
+    _record(rows, stats.combine(found, counts), cells)
     return tiles
 
 
@@ -59,8 +62,13 @@ def runs_as_fortran(block: Array) -> bool:
     return len(strides) > 1 and strides[0] > 0 and all(map(int.__lt__, strides, strides[1:]))
 
 
-def _record_tiles(rows: Array, tile: Index, tiles: Measures) -> list[Tiles]:
-    _record(rows, stats.combine(tiles, len(rows)), rows["size"][0].prod())
+def _record_tiles(row: Array, tile: Index, tiles: Measures) -> list[Tiles]:
+    _record(row, stats.combine([tiles], [tiles.low.size]), row["size"][0].prod())
+    return _tiles(row, tile, tiles)
+
+
+def _tiles(rows: Array, tile: Index, tiles: Measures) -> list[Tiles]:
+    """Chunks that are a single tile store none."""
     if tiles.low.size == len(rows):
         return []
     rows["tile"] = tile

@@ -6,7 +6,7 @@ NaN and masked cells are left out, and complex values count by their magnitude.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,11 +84,13 @@ def measure_tiles(values: Array, tile: Index, mask: Array | None = None) -> Meas
     return Measures(*results)
 
 
-def combine(tiles: Measures, chunks: int) -> Measures:
-    """The measures of `chunks` equal chunks, from those of their tiles."""
-    low, high, total, nans, masked = (measure.reshape(chunks, -1) for measure in tiles)
+def combine(tiles: Sequence[Measures], counts: Sequence[int]) -> Measures:
+    """The measures of chunks, from those of their tiles, of which each has so many."""
+    firsts = [0, *itertools.accumulate(counts[:-1])]
+    joined = (np.concatenate(column, axis=None) for column in zip(*tiles, strict=True))
+    ufuncs = np.minimum, np.maximum, np.add, np.add, np.add
     with np.errstate(invalid="ignore", over="ignore"):
-        return Measures(low.min(1), high.max(1), total.sum(1), nans.sum(1), masked.sum(1))
+        return Measures(*(f.reduceat(a, firsts) for f, a in zip(ufuncs, joined, strict=True)))
 
 
 def _measure(values: Array, mask: Array | None, reduce: Callable[..., Array]) -> Measures:

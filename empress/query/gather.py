@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -173,16 +173,17 @@ def _copy_wholes(file: DataFile, mosaic: Mosaic, cuts: list[Cut], out: Array) ->
         total_bytes, end = total_bytes + size_bytes, cut[1] + size_bytes
     copy = functools.partial(_copy_runs, file, mosaic, out)
     if total_bytes >= max(_THREADED_BYTES, _THREADED_CHUNK_BYTES * len(cuts)):
-        threads.share(copy, runs)
+        # A disk is fastest in order. Memory is when threads keep off each other's pages.
+        threads.share(copy, runs, in_order=not file.is_cached(runs[-1][0][0][1]))
     else:
         copy(runs)
 
 
 def _copy_runs(
-    file: DataFile, mosaic: Mosaic, out: Array, runs: list[tuple[list[Cut], list[int]]]
+    file: DataFile, mosaic: Mosaic, out: Array, runs: Iterable[tuple[list[Cut], list[int]]]
 ) -> None:
     checksums = mosaic.chunks.values("checksum")
-    landing = np.empty(min(SLAB_BYTES, max(sum(sizes) for _, sizes in runs)), np.uint8)
+    landing = threads.scratch(SLAB_BYTES)
     view = landing.data
     for cuts, sizes in runs:
         if sum(sizes) > SLAB_BYTES:

@@ -1,15 +1,24 @@
 """Sharing large reads among the cores that this process has to itself."""
 
+import collections
+import contextlib
 import functools
+import itertools
 import os
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
+
+import numpy as np
+
+from empress.core.columns import Array
 
 T = TypeVar("T")
 
 _MOST = 4  # beyond this, memory is the limit
 _RANKS_ON_NODE = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
+_local = threading.local()
 
 
 @functools.cache
@@ -32,10 +41,21 @@ def _pool(pid: int) -> Any:
     return ThreadPoolExecutor(count() - 1, "empress-read")
 
 
-def share(work: Callable[[list[T]], None], items: list[T]) -> None:
-    """Give each thread a run of the items. Returns, or raises, only when all have stopped."""
+def share(work: Callable[[Iterable[T]], None], items: list[T], *, in_order: bool) -> None:
+    """Let threads take items: `in_order`, or else each from its own stretch, and then from the
+    far end of the others'. Returns, or raises, only when all have stopped.
+    """
     parts = min(count(), len(items))
-    runs = [items[len(items) * n // parts : len(items) * (n + 1) // parts] for n in range(parts)]
+    ends = (len(items) * n // parts for n in range(parts + 1))
+    queues = [collections.deque(items[a:b]) for a, b in itertools.pairwise(ends)]
+
+    def taken(own: collections.deque[T]) -> Iterator[T]:
+        for take in (own.popleft, *(queue.pop for queue in queues)):
+            with contextlib.suppress(IndexError):
+                while True:
+                    yield take()
+
+    runs = [iter(items)] * parts if in_order else list(map(taken, queues))
     futures = [_pool(os.getpid()).submit(work, run) for run in runs[1:]]
     try:
         work(runs[0])
@@ -43,3 +63,10 @@ def share(work: Callable[[list[T]], None], items: list[T]) -> None:
         errors = [future.exception() for future in futures]
     for error in filter(None, errors):
         raise error
+
+
+def scratch(size_bytes: int) -> Array:
+    """This thread's buffer. A new one would cost more in page faults than filling it does."""
+    if len(getattr(_local, "buffer", ())) != size_bytes:
+        _local.buffer = np.empty(size_bytes, np.uint8)
+    return _local.buffer

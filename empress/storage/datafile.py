@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ SEAL = struct.Struct("<QQ")
 """After that: where the index begins, and the checksum of the superblock and the index."""
 
 _ALIGNMENT_BYTES = 64
-_WRITEBACK_BYTES = 2**20
+_SYNC_AHEAD_BYTES = 8 * 2**20
 _COMPRESSED_BATCH_BYTES = 2**22
 _DESCRIBED = (
     "rank",
@@ -78,6 +79,9 @@ class Appender:
         self.end = 0
         self._reserve = reserve
         self._descriptor: int | None = None
+        self._unsynced_bytes = 0
+        self._syncer: threading.Thread | None = None
+        self._sync_error: OSError | None = None
 
     def reserve(self, size_bytes: int) -> int:
         offset = self.end + -self.end % _ALIGNMENT_BYTES
@@ -93,8 +97,20 @@ class Appender:
             if self._descriptor is None:
                 self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666)
             disk.write_at(self._descriptor, data, offset)
-        if (size_bytes := memoryview(data).nbytes) >= _WRITEBACK_BYTES:
-            disk.start_writeback(self._descriptor, offset, size_bytes)
+        self._unsynced_bytes += memoryview(data).nbytes
+        if self._unsynced_bytes >= _SYNC_AHEAD_BYTES and not (
+            self._syncer and self._syncer.is_alive()
+        ):
+            self._unsynced_bytes = 0
+            self._syncer = threading.Thread(target=self._sync_ahead, args=(self._descriptor,))
+            self._syncer.start()
+
+    def _sync_ahead(self, descriptor: int) -> None:
+        """Let the disk work while this rank computes. The system reports an error only once."""
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            self._sync_error = error
 
     def append_compressed(self, values: Any, dtype: np.dtype[Any], codec: str) -> Chunked:
         compressor = Compressor(codec, values)
@@ -119,10 +135,17 @@ class Appender:
 
     def close(self, *, sync: bool) -> None:
         with disk.failing_to("write", self.path):
-            if sync and self._descriptor is not None:
-                os.fsync(self._descriptor)
+            if self._syncer is not None:
+                self._syncer.join()
             descriptor, self._descriptor = self._descriptor, None
-            if descriptor is not None:
+            if descriptor is None:
+                return
+            try:
+                if self._sync_error is not None:
+                    raise self._sync_error
+                if sync:
+                    os.fsync(descriptor)
+            finally:
                 os.close(descriptor)
 
     def abandon(self) -> None:

@@ -57,6 +57,8 @@ class DataFile:
                 raise self.damaged("it is missing") from None
             status = os.fstat(self._descriptor)
             self._version = _version(status)
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
             if status.st_size != source.size_bytes:
                 raise self.damaged(f"it has {status.st_size} bytes instead of {source.size_bytes}")
             if os.pread(self._descriptor, IDENTITY_BYTES, SUPERBLOCK_BYTES) != identity(self.path):

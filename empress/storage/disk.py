@@ -1,7 +1,6 @@
 """Durable file operations. None of them takes a lock."""
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +8,6 @@ from typing import Any
 from empress.core.errors import StorageError
 
 TEMPORARY = ".tmp-"
-
-_SYNC_FILE_RANGE_WRITE = 2
-_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Linux only
 
 
 @contextlib.contextmanager
@@ -29,13 +25,6 @@ def write_at(descriptor: int, data: Any, offset: int) -> None:
     while view:
         written = os.pwrite(descriptor, view, offset)
         view, offset = view[written:], offset + written
-
-
-def start_writeback(descriptor: int, offset: int, size_bytes: int) -> None:
-    """Let the disk work while we compute. Only a hint: errors surface in `fsync`."""
-    if _sync_file_range is not None:
-        span = ctypes.c_int64(offset), ctypes.c_int64(size_bytes)
-        _sync_file_range(descriptor, *span, _SYNC_FILE_RANGE_WRITE)
 
 
 def sync(path: str) -> None:

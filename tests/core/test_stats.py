@@ -36,7 +36,7 @@ def test_each_tile_is_measured_as_numpy_would(shape, dtype, holes):
     for index in np.ndindex(measures.low.shape):
         cells = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, tile, strict=True))
         assert_measures([m[index] for m in measures], values[cells], mask[cells])
-    assert_measures([m[0] for m in stats.combine(measures, 1)], values, mask)
+    assert_measures([m[0] for m in stats.combine([measures], [measures.low.size])], values, mask)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "f4", "c16"])
