@@ -31,7 +31,11 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.care": "gc history rebuild verify",
     "api.exchange": "export import_tags",
+    "api.indexing": "index relink",
+    "api.lifecycles": "archive purge recall",
+    "api.plotting": "plot_slice plot_statistic",
     "api.run": "Run",
+    "api.stitching": "import_stitch",
     "api.store": "Store open",
     "api.writing": "WritableRun create dedicated_servers",
     "client.step": "Step summarize tag tag_boxes write",

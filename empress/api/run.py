@@ -209,6 +209,18 @@ class Run:
             lambda: request.dealable(request.parse(text, self.name, params, **filters), deal), deal
         )
 
+    def sql(self, text: str, params: Params = None) -> Table:
+        """As `store.sql`, on this run."""
+        from empress.query import sql
+
+        return sql.answer(self._reader, text, params, self.name)
+
+    def watch(self, text: str, params: Params = None, **options: Any) -> Any:
+        """Each commit's matches for a query, in order, until the run closes."""
+        from empress.live.watching import watch
+
+        return watch(self._own_reader.path, text, params, run=self.name, **options)
+
     def _ask(self, subject: str, deal: bool, *arguments: Any, **filters: Any) -> Any:
         def build() -> request.Query:
             query = request.build(subject, self.name, *arguments, **filters)

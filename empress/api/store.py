@@ -63,13 +63,21 @@ class Store(Mapping[str, Run]):
     ) -> Any:
         """Answer the command line's text, such as "chunks where max > $x", over every run."""
         filters = {"name": name, "var": var, "box": box, "steps": steps, "time": time, "also": also}
-        return self._reader.ask(lambda: request.parse(text, run, params, **filters), deal)
+        return self._reader.ask(
+            lambda: request.dealable(request.parse(text, run, params, **filters), deal), deal
+        )
 
     def sql(self, text: str, params: Params = None, *, run: str | None = None) -> Table:
         """One SELECT, in DuckDB's SQL, over the tables runs, steps, variables, chunks and tags."""
         from empress.query import sql
 
         return sql.answer(self._reader, text, params, run)
+
+    def watch(self, text: str, params: Params = None, **options: Any) -> Any:
+        """As `run.watch`, over every run, new ones too."""
+        from empress.live.watching import watch
+
+        return watch(self.path, text, params, **options)
 
     def delete(self, run: str) -> None:
         """As `store[run].delete()`."""

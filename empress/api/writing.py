@@ -154,7 +154,7 @@ def create(
         application,
     )
     writer = Writer(group, pool.group if pool else group, joined)
-    return WritableRun(writer, Servers(group, joined.plan.servers, pool))
+    return WritableRun(writer, Servers(group, joined.plan.servers, pool, writer.muster))
 
 
 def dedicated_servers(comm: Any, count: int) -> Pool:

@@ -1,14 +1,15 @@
 """The `empress` command: its arguments, and what happens when one of them fails."""
 
 import argparse
+import importlib
 import os
+import pkgutil
 import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-import empress
-from empress.cli import caring, editing, looking, tables, tagging
+import empress.cli
 from empress.core.errors import EmpressError
 
 
@@ -37,8 +38,13 @@ def parser() -> argparse.ArgumentParser:
     commands = root.add_subparsers(
         title="commands", metavar="COMMAND", dest="command", required=True, parser_class=_Command
     )
-    for family in (looking, tables, tagging, editing, caring):
-        family.register(commands)
+    for found in sorted(
+        pkgutil.iter_modules(empress.cli.__path__), key=lambda m: m.name != "looking"
+    ):
+        if register := getattr(
+            importlib.import_module(f"empress.cli.{found.name}"), "register", None
+        ):
+            register(commands)
     return root
 
 

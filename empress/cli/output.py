@@ -49,6 +49,8 @@ def _json_value(value: Any) -> Any:
         return None if math.isnan(value) else float(value)
     if isinstance(value, dict):
         return {key: _json_value(item) for key, item in value.items()}
+    if isinstance(value, complex):
+        value = value.real, value.imag
     if isinstance(value, tuple | list):
         return [_json_value(item) for item in value]
     return value.hex() if isinstance(value, bytes) else value

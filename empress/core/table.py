@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, overload
 
@@ -197,7 +198,7 @@ class Table:
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table`. A column of mixed types becomes text, so that nothing is rounded."""
-        arrow = require("pyarrow", "tables")
+        arrow = importlib.import_module("pyarrow")
         return arrow.table({name: _arrow_column(arrow, self[name]) for name in self.columns})
 
     def to_pandas(self) -> Any:
@@ -234,6 +235,9 @@ def _arrow_column(arrow: Any, column: Array) -> Any:
     if column.ndim > 1:
         offsets = np.arange(len(column) + 1) * column.shape[1]
         return arrow.LargeListArray.from_arrays(offsets, column.ravel())
+    if column.dtype.kind == "c":
+        parts = np.ascontiguousarray(column.real), np.ascontiguousarray(column.imag)
+        return arrow.StructArray.from_arrays(parts, ["real", "imag"])
     if column.dtype != object:
         return arrow.array(np.ascontiguousarray(column))
     values = column.tolist()

@@ -40,5 +40,5 @@ def _cases(value: Any) -> str:
     if not isinstance(value, int | float) or isinstance(value, np.generic) or abs(value) > 1e300:
         return ""
     with np.errstate(over="ignore"):
-        rounded = {dtype: float(kind(float(value))) for dtype, kind in NARROW.items()}
+        rounded = {dtype: np.array(float(value), kind).item() for dtype, kind in NARROW.items()}
     return " ".join(f"WHEN '{d}' THEN '{v!r}'::DOUBLE" for d, v in rounded.items() if v != value)

@@ -263,7 +263,8 @@ class Shard:
 
 class _Connection(sqlite3.Connection):
     def __del__(self) -> None:
-        self.close()
+        with contextlib.suppress(sqlite3.Error):  # it may never have opened
+            self.close()
 
 
 def _connect(path: str, options: str) -> sqlite3.Connection:

@@ -125,3 +125,45 @@ def test_an_edit_raises_when_a_rank_has_left_the_run(comm, path):
     with pytest.raises(ValueError if comm.rank == 2 else empress.AbortedError, match="tangled"):
         simulate()
     check_steps(path, [0])
+
+
+@pytest.mark.parametrize("leaver", [0, 2, 3])
+def test_queries_raise_when_a_rank_has_left_the_run(comm, path, leaver):
+    with contextlib.suppress(ValueError), empress.create(path, group_size=2, servers=2) as run:
+        write_steps(run, comm, [0])
+        assert len(run.chunks()) == comm.size
+        if comm.rank == leaver:
+            raise ValueError("the mesh is tangled")
+        for call in (run.chunks, run.refresh, run.close):
+            with pytest.raises(empress.AbortedError, match=f"rank {leaver} left .* tangled"):
+                call()
+    assert len(empress.open(path, comm=comm)["run"].chunks()) == comm.size
+
+
+def test_a_query_inside_a_step_raises_when_a_rank_has_refused_it(comm, path):
+    def query_in_a_step(run):
+        with run.step(1):
+            if comm.rank == 2:
+                raise ValueError("the mesh is tangled")
+            run.chunks()
+
+    with empress.create(path, group_size=2) as run:
+        write_steps(run, comm, [0])
+        with pytest.raises(ValueError if comm.rank == 2 else empress.AbortedError, match="tangled"):
+            query_in_a_step(run)
+        assert len(run.chunks()) == comm.size
+        write_steps(run, comm, [1])
+    check_steps(path, [0, 1])
+
+
+def test_a_query_gives_up_on_a_silent_rank(comm, path):
+    with empress.create(path, timeout=3) as run:
+        write_steps(run, comm, [0])
+        if comm.rank == 0:
+            comm.Barrier()
+        with pytest.raises(empress.AbortedError, match="rank 0 did not answer"):
+            run.chunks()
+        if comm.rank != 0:
+            comm.Barrier()
+        write_steps(run, comm, [1])
+        assert len(run.chunks()) == 2 * comm.size

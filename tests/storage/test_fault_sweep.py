@@ -83,7 +83,7 @@ def delete(path, promise):
 def spans_due(path):
     with pytest.MonkeyPatch.context() as patch:
         write_steps(path, range(3))
-        patch.setattr(compaction, "compact", lambda log: None)
+        patch.setattr(compaction, "compact", lambda log, tail=False: None)
         write_steps(path, [3], resume=True)
 
 

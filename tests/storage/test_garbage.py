@@ -81,7 +81,7 @@ def test_gc_removes_what_a_killed_job_left(path):
 
 def test_gc_frees_space_on_a_full_disk(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(compaction, "compact", lambda log: None)
+        patch.setattr(compaction, "compact", lambda log, tail=False: None)
         write_steps(path, range(16))
         empress.open(path)["r"].delete_steps(3)
 

@@ -1,0 +1,1 @@
+"""Readers of the commit log: continuous queries and life cycles."""

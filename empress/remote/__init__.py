@@ -1,0 +1,1 @@
+"""The HTTP service, its client, relays and the web page."""
