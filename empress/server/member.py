@@ -33,7 +33,7 @@ LONG_WAIT_S = 10.0
 MAX_REASON = 1500  # a short message leaves at once, without its sender's further help
 _PARTING_S = 0.05
 _HEARSAY_S = 2.0  # how long a server waits to learn why a data file has gone
-FEW_SERVERS = 2
+FEW_SERVERS = 8
 
 
 class Member:

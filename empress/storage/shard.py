@@ -236,7 +236,7 @@ class Shard:
 
     def select(self, sql: str, parameters: tuple[Any, ...] = ()) -> list[Any]:
         with self._reading():
-            return _reader(self.path, self._version).execute(sql, parameters).fetchall()
+            return _reader(self.path, self._version).select(sql, parameters)
 
     def _checked_blob(self, blob: int, checksum: bytes) -> bytes:
         with self._reading():
@@ -246,8 +246,8 @@ class Shard:
             return data
 
     def _blob(self, blob: int) -> bytes:
-        cursor = _reader(self.path, self._version)
-        return cursor.execute("select data from blobs where id = ?", (blob,)).fetchone()[0]
+        ((data,),) = self.select("select data from blobs where id = ?", (blob,))
+        return data
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -261,10 +261,17 @@ class Shard:
             raise StorageError(f"cannot read {self.path}: {error.strerror}") from error
 
 
-class _Connection(sqlite3.Connection):
+class _Reader:
+    """Closes with its last reference. A bare connection would wait for the garbage collector."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def select(self, sql: str, parameters: tuple[Any, ...]) -> list[Any]:
+        return self._connection.execute(sql, parameters).fetchall()
+
     def __del__(self) -> None:
-        with contextlib.suppress(sqlite3.Error):  # it may never have opened
-            self.close()
+        self._connection.close()
 
 
 def _connect(path: str, options: str) -> sqlite3.Connection:
@@ -274,12 +281,11 @@ def _connect(path: str, options: str) -> sqlite3.Connection:
         isolation_level=None,
         check_same_thread=False,
         cached_statements=0,  # threads share a reader, and must not share its statements
-        factory=_Connection,
     )
 
 
 @functools.lru_cache(maxsize=12)
-def _reader(path: str, version: tuple[int, ...]) -> sqlite3.Connection:
+def _reader(path: str, version: tuple[int, ...]) -> _Reader:
     """A few shards stay open, however many runs and handles there are."""
     os.close(os.open(path, os.O_RDONLY))  # SQLite would not say why it cannot open it
-    return _connect(path, "mode=ro&immutable=1")
+    return _Reader(_connect(path, "mode=ro&immutable=1"))

@@ -60,3 +60,16 @@ def test_spans_stop_growing_at_a_size_that_bounds_the_pause(path, monkeypatch):
     write_steps(path, range(70))
     assert [span.last - span.first for span in log_of(path).listing().spans] == [15] * 4
     check_steps(empress.open(path)["r"], range(70))
+
+
+def test_a_span_of_the_last_records_gives_way_to_the_next_full_one(path):
+    for steps, spans in (
+        (range(3), [(1, 5)]),
+        (range(3, 6), [(1, 10)]),
+        (range(6, 20), [(1, 16), (17, 26)]),
+    ):
+        write_steps(path, steps, resume=True)
+        compaction.compact(log_of(path), tail=True)
+        assert list(log_of(path).listing().spans) == spans
+        assert len(catalog_files(path)) == len(spans)
+        check_steps(empress.open(path)["r"], range(steps.stop))
