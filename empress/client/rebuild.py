@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from empress.client import measuring
+from empress.client import foreign, measuring
 from empress.core import columns
 from empress.core.columns import Array
 from empress.core.errors import ConflictError, DamagedError
 from empress.query import read
 from empress.query.verify import locations
 from empress.storage import compaction, disk, layout, salvage
+from empress.storage.foreignreader import ForeignFile
 from empress.storage.log import Log, numbered
 from empress.storage.records import Close, Commit, Fence, Record
 from empress.storage.recovery import Recovery, filler
@@ -87,7 +88,20 @@ class _Rebuild:
     def _is_incomplete(self, commit: Commit) -> bool:
         if commit.number in self._recovery.incomplete:
             return True
+        if commit.indexed:
+            return not all(self._is_as_indexed(commit, var) for var in self._lacking(commit))
         return bool(self._lacking(commit)) and self._describe(commit).files != commit.files
+
+    def _foreign(self, commit: Commit, var: str) -> ForeignFile:
+        assert commit.indexed is not None
+        return ForeignFile(commit.indexed.source(var, self._folder.path, self._state.links))
+
+    def _is_as_indexed(self, commit: Commit, var: str) -> bool:
+        try:
+            self._foreign(commit, var)
+        except DamagedError:
+            return False
+        return True
 
     def _insist_on_data(self, incomplete: list[Commit]) -> None:
         """Files that are only away on tape must not cost their steps."""
@@ -99,8 +113,8 @@ class _Rebuild:
             return
         raise DamagedError(
             f'run "{self._folder.name}" was not rebuilt: {problem}; bring the files back to '
-            f"{self._folder.data}, or give those steps up with --drop-incomplete "
-            "(drop_incomplete=True)"
+            f"{self._folder.data} (indexed ones to where they were), or give those steps up "
+            "with --drop-incomplete (drop_incomplete=True)"
         )
 
     def _take_notes(self, dropped: list[Commit]) -> None:
@@ -173,12 +187,23 @@ class _Rebuild:
 
     def _measured_rows(self) -> Iterator[Rows]:
         for commit in filter(self._lacking, self._steps):
+            if commit.indexed:
+                yield from self._indexed_again(commit)
+                continue
             sealed = self._describe(commit)
             if sealed.faults:
                 raise DamagedError(sealed.faults[0])
             for var in self._lacking(commit):
                 if var in sealed.rows:  # otherwise its blocks were empty
                     yield self._measured(commit, var, np.concatenate(sealed.rows[var]))
+
+    def _indexed_again(self, commit: Commit) -> Iterator[Rows]:
+        for var in self._lacking(commit):
+            with self._foreign(commit, var) as file:
+                found = list(foreign.measure_field(file, commit.variables[var].dtype))
+            if found:
+                rows = np.concatenate([each.rows for each in found])
+                yield _series_rows(commit, var, rows, [t for each in found for t in each.tiles])
 
     def _measured(self, commit: Commit, var: str, rows: Array) -> Rows:
         variable, tiles = commit.variables[var], []
@@ -195,10 +220,15 @@ class _Rebuild:
             mask = np.ma.getmaskarray(values) if chunk.mask_offset else None
             tiles += measuring.record_block(row, np.asarray(values), mask)
             self._advance(values.nbytes)
-        arrays = {name: rows[name] for name in rows.dtype.names or ()}
-        arrays |= zip(TILE_COLUMNS, measuring.joined(tiles, rows.dtype), strict=True)
-        series = Series("chunks", "", var, variable.dtype, variable.ndim)
-        return series, {"commit": columns.repeated(commit.number, len(rows)), **arrays}
+        return _series_rows(commit, var, rows, tiles)
+
+
+def _series_rows(commit: Commit, var: str, rows: Array, tiles: list[measuring.Tiles]) -> Rows:
+    variable = commit.variables[var]
+    arrays = {name: rows[name] for name in rows.dtype.names or ()}
+    arrays |= zip(TILE_COLUMNS, measuring.joined(tiles, rows.dtype), strict=True)
+    series = Series("chunks", "", var, variable.dtype, variable.ndim)
+    return series, {"commit": columns.repeated(commit.number, len(rows)), **arrays}
 
 
 def _link_or_copy(source: str, target: str) -> None:

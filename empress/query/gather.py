@@ -24,6 +24,7 @@ from empress.query import read, threads
 from empress.query.mosaic import Cut, Mosaic
 from empress.query.read import SLAB_BYTES
 from empress.storage.datareader import WINDOW_BYTES, DataFile, OpenFiles
+from empress.storage.schema import FOREIGN
 
 _AROUND_BYTES = 2**16  # what the kernel maps along with a page that is touched
 _GAP_BYTES = 16384  # reading through a gap this small is cheaper than another request
@@ -201,12 +202,16 @@ def _copy_runs(
 def _copy_special(
     file: DataFile, mosaic: Mosaic, cut: Cut, box: Box, out: Array, mask: Any
 ) -> None:
-    """One chunk that is compressed, masked, or both."""
+    """One chunk that is compressed, masked, or in another program's file."""
     chunk = mosaic.location(cut.row)
     if tuple(cut.extent) == chunk.size:
         read.fill_whole(file, chunk, out[cut.target], None if mask is None else mask[cut.target])
         return
     low = [max(0, wanted - own) for wanted, own in zip(box.start, chunk.start, strict=True)]
+    if chunk.codec == FOREIGN:
+        part = None if mask is None else mask[cut.target]
+        read.fill_foreign(file, chunk, tuple(low), out[cut.target], part)
+        return
     if chunk.codec:
         for slab in pieces(tuple(cut.extent), WINDOW_BYTES // out.itemsize):
             cells = tuple(slice(a + s.start, a + s.stop) for a, s in zip(low, slab, strict=True))

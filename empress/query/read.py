@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -13,8 +13,8 @@ from empress.core.columns import Array
 from empress.core.errors import DamagedError, UsageError
 from empress.core.stats import pieces
 from empress.storage.datafile import dataset_path
-from empress.storage.datareader import DataFile, Source
-from empress.storage.schema import NOT_STORED
+from empress.storage.datareader import DataFile, open_source
+from empress.storage.schema import FOREIGN, NOT_STORED
 
 SLAB_BYTES = 2**20
 """Large chunks move in slabs this big, so that the checksum finds each one in the cache."""
@@ -74,7 +74,7 @@ def not_stored(var: str) -> UsageError:
 def _opened(chunk: Location) -> DataFile:
     if chunk.codec == NOT_STORED:
         raise not_stored(chunk.var)
-    return DataFile(Source.parse(chunk.source))
+    return open_source(chunk.source)
 
 
 def read_from(file: DataFile, chunk: Location) -> Array:
@@ -90,6 +90,9 @@ def read_from(file: DataFile, chunk: Location) -> Array:
 
 def fill_whole(file: DataFile, chunk: Location, values: Array, mask: Array | None = None) -> None:
     """Read a whole chunk into arrays of its shape, with any strides, and check it."""
+    if chunk.codec == FOREIGN:
+        fill_foreign(file, chunk, (0,) * len(chunk.size), values, mask)
+        return
     digest = xxhash.xxh3_64()
     _stream(file, chunk, values, chunk.offset, chunk.codec, digest)
     if chunk.mask_offset:
@@ -97,6 +100,26 @@ def fill_whole(file: DataFile, chunk: Location, values: Array, mask: Array | Non
         _stream(file, chunk, mask, chunk.mask_offset, 0, digest)
     if digest.intdigest() != chunk.checksum:
         raise chunk.corrupt(file)
+
+
+def fill_foreign(file: Any, chunk: Location, low: Index, values: Array, mask: Array | None) -> None:
+    """Read an indexed chunk from its cell `low` on. A file that may have changed is checked."""
+    part = tuple(slice(first, first + n) for first, n in zip(low, values.shape, strict=True))
+    is_checked = values.shape == chunk.size or not file.is_untouched
+    wanted = tuple(slice(0, n) for n in chunk.size) if is_checked else part
+    cells = tuple(
+        slice(at + s.start, at + s.stop) for at, s in zip(chunk.start, wanted, strict=True)
+    )
+    found, masked = file.values(cells, chunk.dtype)
+    if is_checked:
+        found = np.asarray(found, order="C")
+        if xxhash.xxh3_64_intdigest(found.reshape(-1)) != chunk.checksum or (
+            (masked is not None) != bool(chunk.mask_offset)
+        ):
+            raise chunk.corrupt(file)
+    values[...] = found[part] if is_checked else found
+    if mask is not None:
+        mask[...] = False if masked is None else masked[part] if is_checked else masked
 
 
 def _stream(

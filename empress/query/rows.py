@@ -114,15 +114,18 @@ def _of_step(snapshot: Snapshot, owners: Array, name: str) -> Array:
 
 
 def _sources(snapshot: Snapshot, part: Part) -> Array:
+    var = part.batch.series.var
     keys = part.stored("commit") << 32 | part.stored("file")
     if len(keys) and (keys == keys[0]).all():
-        return repeated(_source(snapshot, int(keys[0])), len(keys))
+        return repeated(_source(snapshot, int(keys[0]), var), len(keys))
     distinct, inverse = np.unique(keys, return_inverse=True)
-    return columns.objects([_source(snapshot, key) for key in distinct.tolist()])[inverse]
+    return columns.objects([_source(snapshot, key, var) for key in distinct.tolist()])[inverse]
 
 
-def _source(snapshot: Snapshot, key: int) -> str:
+def _source(snapshot: Snapshot, key: int, var: str) -> str:
     commit, writer = snapshot.commit(key >> 32), key & 0xFFFFFFFF
+    if commit.indexed:
+        return commit.indexed.source(var, snapshot.log.folder.path, snapshot.state.links).text()
     path = f"{snapshot.log.folder.data}/{data_name(commit.tx, writer)}"
     return Source(path, commit.files[writer]).text()
 

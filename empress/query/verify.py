@@ -1,6 +1,7 @@
 """Checking every checksum of a run, and carrying on past each fault."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from empress.query import read
 from empress.query.read import Location
 from empress.storage import layout, salvage
 from empress.storage.batch import Batch
-from empress.storage.datareader import DataFile, Source
+from empress.storage.datareader import DataFile, Source, open_source
 from empress.storage.layout import RunFolder
 from empress.storage.log import Listing, Log, Span
 from empress.storage.records import Commit, damaged
@@ -38,9 +39,15 @@ def data_bytes(log: Log) -> int:
     try:
         state = log.load()
         commits = (r for r in log.records(1, state.head) if isinstance(r, Commit))
-        return sum(sum(c.files.values()) for c in commits if state.needs_data(c))
+        return sum(_size_bytes(commit) for commit in commits if state.needs_data(commit))
     except (StorageError, FormatError):
         return 0
+
+
+def _size_bytes(commit: Commit) -> int:
+    if commit.indexed:
+        return commit.indexed.files[0].size_bytes // commit.indexed.parts
+    return sum(commit.files.values())
 
 
 def verify(log: Log, advance: Callable[[int], object]) -> list[Damage]:
@@ -54,7 +61,12 @@ def verify(log: Log, advance: Callable[[int], object]) -> list[Damage]:
 
 
 def locations(
-    folder: RunFolder, commit: Commit, var: str, dtype: str, rows: Any
+    folder: RunFolder,
+    commit: Commit,
+    var: str,
+    dtype: str,
+    rows: Any,
+    links: Mapping[str, str] = {},
 ) -> Iterator[Location]:
     """Where some chunks of one commit lie. `rows` gives their columns by name."""
     assert commit.step is not None
@@ -62,6 +74,7 @@ def locations(
         writer: Source(f"{folder.data}/{layout.data_name(commit.tx, writer)}", size_bytes).text()
         for writer, size_bytes in commit.files.items()
     }
+    foreign = commit.indexed.source(var, folder.path, links).text() if commit.indexed else None
     values = (rows[name].tolist() for name in ("file", "start", "size", *_PLACE))
     for writer, start, size, *place in zip(*values, strict=True):
         yield Location(
@@ -69,7 +82,7 @@ def locations(
             step=commit.step,
             start=tuple(start),
             size=tuple(size),
-            source=sources[writer],
+            source=foreign or sources[writer],
             dtype=dtype,
             **dict(zip(_PLACE, place, strict=True)),
         )
@@ -82,6 +95,7 @@ class _Checker:
         self._advance = advance
         self._unreported_bytes: dict[str, int] = {}  # of each data file that has been opened
         self._bad_indexes: set[str] = set()
+        self._links: Mapping[str, str] = {}
 
     def check_run(self) -> None:
         data = salvage.files_by_transaction(self._folder.data)
@@ -91,6 +105,7 @@ class _Checker:
         except StorageError as error:
             self._check_without_log(data, error)
             return
+        self._links = state.links
         commits = {r.number: r for r in history if isinstance(r, Commit) and state.needs_data(r)}
         self._check_catalog(state, commits)
         self._forgive_superseded(commits.values())
@@ -167,14 +182,15 @@ class _Checker:
         self, commit: Commit, var: str, dtype: str, rows: Array | dict[str, Array]
     ) -> None:
         by_source: dict[str, list[Location]] = {}
-        for chunk in locations(self._folder, commit, var, dtype, rows):
+        for chunk in locations(self._folder, commit, var, dtype, rows, self._links):
             by_source.setdefault(chunk.source, []).append(chunk)
         for text, chunks in by_source.items():
             try:
-                with DataFile(source := Source.parse(text)) as file:
+                with open_source(text) as file:
                     if file.path not in self._unreported_bytes:
-                        self._unreported_bytes[file.path] = source.size_bytes
-                        self._check_index(file, commit)
+                        self._unreported_bytes[file.path] = os.path.getsize(file.path)
+                        if not commit.indexed:
+                            self._check_index(file, commit)
                     for chunk in chunks:
                         self._check_chunk(file, chunk)
             except StorageError as error:

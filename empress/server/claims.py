@@ -10,6 +10,7 @@ from empress.core.errors import ConflictError
 from empress.core.text import ranks_text
 from empress.core.values import TagType
 from empress.core.variable import Definition, Variable
+from empress.storage.foreign import Indexed
 from empress.storage.records import Removals
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Claims(Struct, array_like=True):
     removals: Removals = {}
     completed: list[str] = []  # the sub-transactions that every rank must complete
     collective: int = 0  # a digest of the names and places given to `run.tag`
+    indexed: Indexed | None = None  # one rank says it for all
 
 
 class Claimed(NamedTuple):
@@ -81,6 +83,7 @@ def agree(accounts: Sequence[Claimed]) -> Claims:
             "or a handle from empress.open"
         )
     merged.removals = next((claims.removals for _, claims in accounts if claims.removals), {})
+    merged.indexed = next((claims.indexed for _, claims in accounts if claims.indexed), None)
     merged.targets = sorted({target for _, claims in accounts for target in claims.targets})
     merged.completed = sorted({name for _, claims in accounts for name in claims.completed})
     return merged

@@ -65,6 +65,7 @@ class Coordinator:
             targets=tuple(claims.targets),
             removals=claims.removals,
             files=files,
+            indexed=claims.indexed,
             shards={server: size for server, size in sorted(shards.items()) if size},
         )
 

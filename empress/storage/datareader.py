@@ -12,6 +12,7 @@ import numpy as np
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, StorageError, require
 from empress.storage.datafile import IDENTITY_BYTES, SEAL, identity, index_checksum
+from empress.storage.foreign import ForeignSource
 from empress.storage.hdf5 import SUPERBLOCK_BYTES
 
 WINDOW_BYTES = 12 * 2**20
@@ -161,6 +162,15 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
+def open_source(text: str) -> DataFile:
+    """The file of a chunk's `source`: one of ours, or one that was indexed in place."""
+    if not text.startswith("{"):
+        return DataFile(Source.parse(text))
+    from empress.storage.foreignreader import ForeignFile
+
+    return ForeignFile(ForeignSource.parse(text))
+
+
 class OpenFiles:
     """The few files that a handle has read last. Each is checked again at every use."""
 
@@ -170,7 +180,7 @@ class OpenFiles:
     def using(self, source: str) -> DataFile:
         file = self._files.pop(source, None)
         if file is None or not file.is_unchanged():
-            file = DataFile(Source.parse(source))
+            file = open_source(source)
         others = list(self._files.items())
         if sum([other.touched_bytes for _, other in others]) > WINDOW_BYTES:
             for _, other in others:

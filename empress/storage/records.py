@@ -9,6 +9,7 @@ from empress.core.errors import DamagedError
 from empress.core.text import size_text
 from empress.core.values import TagType
 from empress.core.variable import Definition, Variable
+from empress.storage.foreign import Indexed
 from empress.storage.layout import FORMAT, check_format
 from empress.storage.process import this_process
 
@@ -76,10 +77,17 @@ class Commit(_Record, frozen=True, kw_only=True):
     removals: Removals = {}
     files: dict[int, int] = {}
     shards: dict[int, int] = {}
+    indexed: Indexed | None = None
+    links: dict[str, str] = {}  # where indexed files are now, by `Original.key`
 
     def summary(self) -> str:
         parts = [] if self.rewind is None else [f"supersedes the steps from {self.rewind} on"]
-        if self.variables:
+        if self.links:
+            parts.append(f"relinks {_count(len(self.links), 'file')}")
+        if self.indexed:
+            name = self.indexed.files[0].path.rpartition("/")[2]
+            parts.append(f"{_count(len(self.variables), 'variable')}, indexed in {name}")
+        elif self.variables:
             size = size_text(sum(self.files.values()))
             parts.append(f"{_count(len(self.variables), 'variable')}, {size}")
         if self.tag_types:

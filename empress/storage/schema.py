@@ -14,8 +14,9 @@ ON_RUN = 0
 THIS_COMMIT = -1
 """A tag's `target` when it belongs to the step it is committed with, whose number is not known."""
 
-RAW, FILTERED, NOT_STORED = range(3)
-"""A chunk's `codec`: bytes at `offset`, a dataset that the HDF5 library decodes, or no values."""
+RAW, FILTERED, NOT_STORED, FOREIGN = range(4)
+"""A chunk's `codec`: bytes at `offset`, a dataset that the HDF5 library decodes, no values, or
+cells of the field that its commit lists for the variable, in another program's file."""
 
 TILE_COLUMNS = ("tile_min", "tile_max", "tile_nans")
 """These have an entry for each tile, not for each row."""

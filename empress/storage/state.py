@@ -46,6 +46,7 @@ class RunState(msgspec.Struct):
     variable_floors: dict[str, int] = {}
     tag_floors: dict[str, int] = {}
     aborted: dict[str, int] = {}  # the newest aborted serial number of each job
+    links: dict[str, str] = {}  # where indexed files have moved to
 
     def copy(self) -> "RunState":
         """The arrays are shared: they are replaced, never changed."""
@@ -174,6 +175,7 @@ class RunState(msgspec.Struct):
         self.variables.update(commit.variables)
         self.written.update(dict.fromkeys(commit.variables, commit.number))
         self.tag_types.update(commit.tag_types)
+        self.links.update(commit.links)
         if commit.targets:
             self.tagging = np.append(self.tagging, commit.number)
         for name, by_var in commit.removals.items():
