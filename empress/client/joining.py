@@ -117,6 +117,10 @@ def join(
     group: Group, pool: Pool | None, check: Callable[[], Settings], params: Any, application: Any
 ) -> Joined:
     """Collective."""
+    if group.misfit:
+        raise UsageError(
+            f"{group.misfit}; or, for a run of its own in each process, pass comm=MPI.COMM_SELF"
+        )
     counters = group.counters
 
     def offer() -> _Offer:

@@ -22,6 +22,8 @@ class Group:
     """Methods are collective, but for those about pools. With one rank, none touches MPI."""
 
     def __init__(self, comm: Any = None) -> None:
+        self.misfit = world.misfit(comm)
+        """Why this rank is alone by mistake, if it is. Reading is still safe; writing is not."""
         self.comm = comm.Dup() if comm and comm.size > 1 else None
         self.rank: int = self.comm.rank if self.comm else 0
         self.size: int = self.comm.size if self.comm else 1
@@ -34,9 +36,9 @@ class Group:
     @classmethod
     def of(cls, comm: Any) -> "Group":
         """The group of `comm`, or of the world. It is made once, and freed along with it."""
-        comm = world.communicator(comm)
+        comm = world.find(comm)
         if comm is None or comm.size == 1:
-            return cls()
+            return cls(comm)
         world.abort_on_uncaught_exception()
         if (group := comm.Get_attr(_keyval())) is None:
             comm.Set_attr(_keyval(), group := cls(comm))

@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+from empress.comm import launcher
 from empress.core.errors import EmpressError, UsageError
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID")
@@ -19,14 +20,49 @@ def mpi() -> Any:
     return MPI
 
 
+def library() -> str:
+    """The name and version of the MPI library. MPI need not have started."""
+    lines = mpi().Get_library_version().strip("\0 \n").splitlines()
+    return " ".join(lines[0].partition(",")[0].replace("Version:", "").split())
+
+
+def library_without_starting() -> str:
+    """For a process that will not use MPI, and may be in no position to start it."""
+    import mpi4py
+
+    mpi4py.rc.initialize = False
+    return library()
+
+
+def thread_level() -> str:
+    levels = ("THREAD_SINGLE", "THREAD_FUNNELED", "THREAD_SERIALIZED", "THREAD_MULTIPLE")
+    return next(f"MPI_{name}" for name in levels if getattr(mpi(), name) == mpi().Query_thread())
+
+
+def misfit(comm: Any) -> str | None:
+    """Why `comm` lacks the ranks that it was meant to have, if the launcher is to blame."""
+    if comm is None or comm.size > 1 or comm == mpi().COMM_SELF:
+        return None
+    return launcher.misfit(library(), mpi().COMM_WORLD.size)
+
+
 def communicator(comm: Any) -> Any:
+    """`find(comm)`, for work that cannot be done if the launcher has split the world."""
+    comm = find(comm)
+    if problem := misfit(comm):
+        raise UsageError(problem)
+    return comm
+
+
+def find(comm: Any) -> Any:
     """`comm`, or the world. None stands for one process on a machine that has no MPI."""
     if comm is None:
         try:
             return mpi().COMM_WORLD
         except (ImportError, RuntimeError) as error:
             launched = any(name in os.environ for name in _LAUNCHER_VARIABLES)
-            if not launched and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) == 1:
+            launch = launcher.this_launch()
+            if not launched and (launch is None or launch.processes == 1):
                 return None
             raise EmpressError(
                 f"this process was started by an MPI launcher, but mpi4py finds no MPI ({error}); "
