@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Ranks that outnumber the cores should yield to each other rather than spin.
 export MPIR_CVAR_ENABLE_HEAVY_YIELD = 1
 
-.PHONY: demo test soak lint bench clean
+.PHONY: demo test test-slurm soak soak-slurm lint bench clean
 
 demo: $(VENV)/.demo
 	examples/demo.sh
@@ -12,6 +12,13 @@ demo: $(VENV)/.demo
 test: lint
 	pytest --ignore tests/mpi
 	timeout 600 mpiexec -n 5 python -m pytest --with-mpi -p no:cacheprovider -q tests/mpi
+
+# These two start a Slurm cluster of their own, and so need Debian and root.
+test-slurm: $(VENV)/.dev
+	pytest tests/slurm/test_short.py
+
+soak-slurm: $(VENV)/.dev
+	pytest tests/slurm
 
 # The long form of the evidence in docs/durability.md.
 soak: $(VENV)/.dev
