@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from empress.core.box import Index
+from empress.core.box import Box, Index
 from empress.core.coordinates import Coordinate
 from empress.core.errors import UsageError, unknown
 from empress.core.variable import Definition
 from empress.query import cover
 from empress.query.request import step_number
+from empress.query.scan import Scanner
 from empress.storage.snapshot import Snapshot
 
 
@@ -28,10 +29,18 @@ class VariableInfo:
     compression: str | None
     axes: tuple[Coordinate, ...] | None
     summary: bool
+    stitch: bool
+    fill: Any  # of a stitched variable, in its dtype; otherwise None
     _snapshot: Snapshot = field(repr=False, compare=False)
 
     def shape_at(self, step: int) -> Index | None:
         return cover.locate(self._snapshot, self.name, step_number(step), None)[1].shape
+
+    def bounds_at(self, step: int | None = None) -> Box:
+        """The cells that `read` gives without a box; by default at the newest step."""
+        number = None if step is None else step_number(step)
+        commit, variable = cover.locate(self._snapshot, self.name, number, None)
+        return cover.bounds(Scanner(self._snapshot), self.name, variable, commit)
 
 
 class Variables(Mapping[str, VariableInfo]):
@@ -47,6 +56,8 @@ class Variables(Mapping[str, VariableInfo]):
             raise unknown("variable", name, self._names, f'run "{self._snapshot.name}"')
         defined = self._definitions.get(name, Definition())
         written = self._snapshot.variables.get(name)
+        if written is None and len(self._snapshot.state.layers(name).commits):
+            written = self._snapshot.state.variables[name]  # it outlives the steps that wrote it
         dtype, shape = (written or defined).dtype, (written or defined).shape
         return VariableInfo(
             name,
@@ -57,6 +68,8 @@ class Variables(Mapping[str, VariableInfo]):
             defined.compression,
             defined.axes,
             bool(written and written.summary),
+            defined.fill is not None,
+            None if defined.fill is None else defined.fill_value[()],
             self._snapshot,
         )
 

@@ -68,6 +68,8 @@ class WritableRun(Run):
         origin: Any = None,
         spacing: Any = None,
         coords: Mapping[str, Any] | None = None,
+        stitch: bool | None = None,
+        fill: Any = None,
     ) -> None:
         """Describe a variable, so that `write` needs no `shape`. Stored with the next commit.
 
@@ -76,9 +78,19 @@ class WritableRun(Run):
         `axes` names the axes, so that boxes can be given in physical units. Index i then lies at
         `origin + i * spacing`, each one number or one for each axis; `coords` maps the name of an
         uneven axis to its points.
+
+        With `stitch=True` and a `dtype`, a cell keeps its value until it is written again, and
+        reads as `fill` (by default 0) before that. Only what a step changes is stored.
         """
         self._writer.define(
-            name, shape, dtype, units, compression, (axes, axis_units, origin, spacing, coords)
+            name,
+            shape,
+            dtype,
+            units,
+            compression,
+            (axes, axis_units, origin, spacing, coords),
+            stitch,
+            fill,
         )
 
     def step(self, number: int, time: float | None = None) -> Step:

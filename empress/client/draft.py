@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from empress.client import placing
 from empress.client.blocks import PACKED_BYTES, Blocks
+from empress.client.stitching import Stitcher
 from empress.client.tags import Tagger, Written
 from empress.core import wire
 from empress.core.box import Index
@@ -35,6 +36,7 @@ class Draft:
         state: RunState,
         definition: Callable[[str], Definition],
         file: Appender,
+        stitcher: Callable[[], Stitcher] | None = None,
     ) -> None:
         self.intent = intent
         self.file = file
@@ -47,6 +49,9 @@ class Draft:
         self._empty: dict[str, Variable] = {}
         self._pack_bytes = _PACK_BYTES
         self._shortcuts: dict[str, tuple[Any, ...]] = {}
+        self._new_stitcher = stitcher
+        self._stitcher: Stitcher | None = None
+        self._handed: dict[str, list[bytes]] = {}  # the windows of stitched variables
         self._collective = 0
         self._lock = threading.Lock()
 
@@ -99,6 +104,13 @@ class Draft:
             earlier := self.variables.get(var) or self._state.variables.get(var)
         ) and earlier.summary != summary:
             raise UsageError(mixed_kinds(var, earlier.summary))
+        if is_stitched := definition.fill is not None:
+            start = placing.window_start(var, values.ndim, start, shape or definition.shape)
+            if summary or mask is not None:
+                problem = (
+                    "be summarized" if summary else "hold masked cells; write block.filled(...)"
+                )
+                raise UsageError(f'"{var}" is stitched, and cannot {problem}')
         if not values.size:
             return self._write_nothing(var, values, start, shape or definition.shape, summary)
         with self._lock:
@@ -125,15 +137,33 @@ class Draft:
                 )
                 self._share_out_packs()
             blocks.shape, tags = shape, self.tagger.chunk_tags(var)
-            if shape is not None and not summary:
+            if shape is not None and not summary and not is_stitched:
                 encode_box = struct.Struct(f"={2 * ndim}Q").pack
                 self._shortcuts[var] = blocks, tags, dtype, shape, encode_box
             box = struct.pack(f"={2 * ndim}q", *start, *values.shape)
+            if is_stitched:
+                self._store(blocks, self._stitch, blocks, values, start, definition.fill_value)
+                self._handed.setdefault(var, []).append(box)
+                return Written(tags, box)
             if mask is not None or values.nbytes >= PACKED_BYTES:
                 self._store(blocks, blocks.write_large, box, values, mask)
                 return Written(tags, box)
         self._add_packed(blocks, box, np.ascontiguousarray(values, dtype).tobytes())
         return Written(tags, box)
+
+    def _stitch(self, blocks: Blocks, window: Any, start: Index, fill: Any) -> None:
+        """Store the parts of a window that differ from what is committed."""
+        assert self._new_stitcher is not None
+        self._stitcher = self._stitcher or self._new_stitcher()
+        for corner, part in self._stitcher.changes(blocks.var, window, start, fill):
+            box = struct.pack(f"={2 * part.ndim}q", *corner, *part.shape)
+            if part.nbytes >= PACKED_BYTES:
+                blocks.write_large(box, part, None)
+                continue
+            blocks.pack += (box, part.tobytes())
+            blocks.packed_bytes += part.nbytes + 128
+            if blocks.packed_bytes >= self._pack_bytes:
+                blocks.flush()
 
     def _share_out_packs(self) -> None:
         """With many variables, each one's pack must be smaller."""
@@ -182,6 +212,8 @@ class Draft:
             for var, blocks in self.variables.items():
                 self._store(blocks, blocks.flush)
                 found, blocks.rows = blocks.rows, []
+                if not found:  # a stitched variable in which nothing changed
+                    continue
                 for rows in found:
                     rows["rank"], rows["file"] = rank, writer
                 chunks[var] = b"".join([rows.view(np.uint8) for rows in found])  # type: ignore[misc]
@@ -214,4 +246,8 @@ class Draft:
             unplaced,
             wire.encode(datasets),
             self.file.end,
+            handed={
+                var: b"".join([struct.pack("=q", rank) + box for box in boxes])
+                for var, boxes in self._handed.items()
+            },
         )

@@ -58,6 +58,14 @@ def converted(
     )
 
 
+def window_start(var: str, ndim: int, start: Any, shape: Index | None) -> Index | None:
+    """A stitched window gives its variable no shape, and need not name the axis of its values."""
+    if start is None:
+        return (0,) * ndim if shape is None else None
+    corner = as_index(start, f'the start of a block of "{var}"')
+    return (*corner, 0) if len(corner) == ndim - 1 else corner
+
+
 def placed(var: str, size: Index, start: Any, shape: Index | None) -> tuple[Index, Index | None]:
     """A block's start, and its variable's shape if that is known."""
     if shape is not None and len(shape) != len(size):

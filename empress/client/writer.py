@@ -9,6 +9,7 @@ from typing import Any
 from empress.client import editing, placing
 from empress.client.draft import Draft
 from empress.client.joining import Joined
+from empress.client.stitching import Memory, Stitcher
 from empress.client.tags import Tagger
 from empress.comm import world
 from empress.comm.group import Group
@@ -20,7 +21,7 @@ from empress.core.errors import (
     UsageError,
     describe,
 )
-from empress.core.variable import Definition, check_name, stored_dtype
+from empress.core.variable import Definition, check_name, stitched_as, stored_dtype
 from empress.query.request import step_number, time_value
 from empress.server.claims import Intent
 from empress.server.intake import Rows
@@ -57,6 +58,7 @@ class Writer:
         self._shares_file = joined.plan.file_of.count(self._file_writer) > 1
         self.definitions: dict[str, Definition] = {}  # those that no commit has carried yet
         self._draft: Draft | None = None
+        self._windows = Memory(self.member.log)
         self._pending: concurrent.futures.Future[None] | None = None
         self._background = (
             concurrent.futures.ThreadPoolExecutor(1) if joined.plan.background else None
@@ -75,7 +77,15 @@ class Writer:
         return self.definitions.get(var) or self.state.definitions.get(var, _UNDEFINED)
 
     def define(
-        self, var: str, shape: Any, dtype: Any, units: Any, compression: Any, axes: tuple[Any, ...]
+        self,
+        var: str,
+        shape: Any,
+        dtype: Any,
+        units: Any,
+        compression: Any,
+        axes: tuple[Any, ...],
+        stitch: Any = None,
+        fill: Any = None,
     ) -> None:
         self._check_open()
         self.wait()
@@ -101,10 +111,13 @@ class Writer:
         old = self.definition(var)
         if old.dtype is not None and new.dtype not in (None, old.dtype):
             raise UsageError(f'"{var}" is defined as {old.dtype}, and cannot become {new.dtype}')
-        new = old.updated(new)
+        is_written = known is not None or bool(self._draft and var in self._draft.variables)
+        new = stitched_as(var, old.updated(new), stitch, fill, is_written=is_written)
         if new.shape is not None:
             check_fit(var, new.axes, len(new.shape), new.shape)
-        self.definitions[var] = new
+        # Said again, it would revive a stitched variable that has lost its layers to a deletion.
+        if new.fill is None or new != old:
+            self.definitions[var] = new
 
     def rewind(self, step: Any) -> None:
         self._check_between_steps("rewind")
@@ -242,7 +255,13 @@ class Writer:
             raise
         name = layout.data_name(self.member.tx, self._file_writer)
         file = Appender(f"{self.member.log.folder.data}/{name}", self._page_counter())
-        self._draft = Draft(checked, self.state, self.definition, file)
+        self._draft = Draft(
+            checked,
+            self.state,
+            self.definition,
+            file,
+            lambda: Stitcher(self._windows, self.state, checked, self.member.tx),
+        )
         return self._draft
 
     def _page_counter(self) -> Callable[[int], int] | None:

@@ -60,6 +60,13 @@ class Box(msgspec.Struct, frozen=True):
         """This box as an index into the whole array."""
         return tuple(map(slice, self.start, self.stop))
 
+    def hull(self, other: "Box") -> "Box":
+        """The smallest box that holds the cells of both."""
+        if not (self.size and other.size):
+            return self if self.size else other
+        start, stop = map(min, self.start, other.start), map(max, self.stop, other.stop)
+        return Box(tuple(start), tuple(stop))
+
     def __str__(self) -> str:
         return f"[{', '.join(map('{}:{}'.format, self.start, self.stop))}]"
 
@@ -171,6 +178,12 @@ class Region(msgspec.Struct, frozen=True):
                 f'a slice of the box {self} starts beyond its stop: "{var}" has no shape, '
                 "so a negative index is a coordinate, and never counts from the end"
             )
+
+    def of_sites(self, ndim: int) -> "Region":
+        """On a stitched variable even a `Box` may leave out the last axis, a site's values."""
+        if self.exact and len(self.axes) == ndim - 1:
+            return Region((*self.axes, _WHOLE_AXIS), exact=True)
+        return self
 
     def within(self, var: str, bounds: Box, shaped: bool) -> Box:
         """The cells meant. `bounds` fills the open ends, and limits a variable with a shape."""

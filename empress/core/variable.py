@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from empress.core.box import Index
+from empress.core.box import Box, Index
+from empress.core.columns import Array
 from empress.core.coordinates import Coordinate
 from empress.core.errors import ConflictError, UsageError
 
@@ -24,6 +25,7 @@ class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
     shape: Index | None = None
     provisional: bool = False
     summary: bool = False  # only its statistics are kept
+    bounds: Box | None = None  # if stitched: of all that was handed over, up to this step
 
 
 class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -34,6 +36,14 @@ class Definition(msgspec.Struct, frozen=True, omit_defaults=True):
     units: str | None = None
     compression: str | None = None
     axes: tuple[Coordinate, ...] | None = None
+    fill: str | None = None  # marks a stitched variable; little-endian hex, which keeps every bit
+
+    @property
+    def fill_value(self) -> Array:
+        """What a stitched variable's cells hold until they are written, without axes."""
+        assert self.fill is not None
+        stored = np.dtype(self.dtype).newbyteorder("<")
+        return np.frombuffer(bytes.fromhex(self.fill), stored).astype(self.dtype).reshape(())
 
     def updated(self, newer: "Definition") -> "Definition":
         given = {k: v for k, v in msgspec.structs.asdict(newer).items() if v is not None}
@@ -63,6 +73,44 @@ def stored_dtype(dtype: Any, var: str) -> np.dtype[Any]:
             "float16, float32, float64, complex64 or complex128"
         )
     return np.dtype(parsed.name)
+
+
+def checked_fill(what: str, fill: Any, dtype: np.dtype[Any]) -> Array:
+    given = np.asarray(None if isinstance(fill, list | tuple) else fill)
+    if not given.ndim and given.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf"):
+        with np.errstate(all="ignore"):
+            typed = given.astype(dtype)
+        if dtype.kind in "fc" or typed.item() == given.item():
+            return typed
+    raise UsageError(f"fill={fill!r} is not a value of {dtype}, the type of {what}")
+
+
+def stitched_as(
+    var: str, definition: Definition, stitch: Any, fill: Any, *, is_written: bool
+) -> Definition:
+    """`definition` after `define(stitch=..., fill=...)`. Neither can ever change."""
+    was_stitched = definition.fill is not None
+    if stitch is not None and not isinstance(stitch, bool | np.bool_):
+        raise UsageError(f'stitch= for "{var}" is True or False, not {stitch!r}')
+    if stitch is not None and stitch != was_stitched and (was_stitched or is_written):
+        kind = "stitched" if was_stitched else "not stitched"
+        raise UsageError(f'"{var}" is {kind} in this run, and must stay so; use another name')
+    if not stitch and not was_stitched:
+        if fill is not None:
+            raise UsageError(f'fill= is for stitched variables; give "{var}" stitch=True too')
+        return definition
+    if definition.dtype is None:
+        raise UsageError(f'the stitched variable "{var}" needs a dtype, such as dtype="i4"')
+    if fill is None and was_stitched:
+        return definition
+    value = checked_fill(f'"{var}"', 0 if fill is None else fill, np.dtype(definition.dtype))
+    text = value.astype(value.dtype.newbyteorder("<")).tobytes().hex()
+    if was_stitched and text != definition.fill:
+        raise UsageError(
+            f'"{var}" has the fill value {definition.fill_value}, which cannot become {fill!r}: '
+            "that would change what its steps read"
+        )
+    return msgspec.structs.replace(definition, fill=text)
 
 
 def mixed_kinds(name: str, summary: bool) -> str:

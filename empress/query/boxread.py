@@ -9,22 +9,29 @@ import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import UnwrittenError, UsageError
+from empress.core.table import Table
 from empress.core.text import size_text
+from empress.core.variable import checked_fill
 from empress.query.cover import Cover
 from empress.query.gather import gather
 from empress.query.mosaic import Mosaic
+from empress.query.patchwork import paint
 from empress.storage.datareader import OpenFiles
 
 
 def read_box(
-    var: str, cover: Cover, mosaic: Mosaic, out: Any, fill: Any, files: OpenFiles
+    var: str, cover: Cover, mosaic: Mosaic | Table, out: Any, fill: Any, files: OpenFiles
 ) -> Array:
     """A masked array if the box holds masked cells, unless `fill` or `out` is given."""
     dtype, what = np.dtype(cover.dtype), f'"{var}" at step {cover.step}'
-    fill = None if fill is None else _checked_fill(what, fill, dtype)
+    fill = None if fill is None else checked_fill(what, fill, dtype)
     result = _allocated(what, cover.shape, dtype) if out is None else _checked_out(what, out, cover)
     # Integer indices dropped some axes; as axes of length 1 they need no copy.
-    mask = gather(mosaic, cover.box, np.asarray(result).reshape(cover.box.shape), fill, what, files)
+    target = np.asarray(result).reshape(cover.box.shape)
+    if isinstance(mosaic, Table):  # stitched, so every cell has a value
+        paint(mosaic, cover.box, target, files, cover.step)
+        return result
+    mask = gather(mosaic, cover.box, target, fill, what, files)
     if mask is None or not mask.any():
         return result
     if out is None:
@@ -61,13 +68,3 @@ def _checked_out(what: str, out: Any, cover: Cover) -> Array:
             f"but out= is {out.dtype} of shape {out.shape}"
         )
     return out
-
-
-def _checked_fill(what: str, fill: Any, dtype: np.dtype[Any]) -> Array:
-    given = np.asarray(None if isinstance(fill, list | tuple) else fill)
-    if not given.ndim and given.dtype.kind in ("biufc" if dtype.kind == "c" else "biuf"):
-        with np.errstate(all="ignore"):
-            typed = given.astype(dtype)
-        if dtype.kind in "fc" or typed.item() == given.item():
-            return typed
-    raise UsageError(f"fill={fill!r} is not a value of {dtype}, the type of {what}")

@@ -18,13 +18,14 @@ from empress.core.coordinates import in_indices, names_axes
 from empress.core.overlap import Boxes
 from empress.core.predicate import SOME, Node, Test, Verdict
 from empress.core.table import Table
-from empress.query import hits, rows
+from empress.query import cover, hits, rows, stitched
 from empress.query.checking import cell_variables, check
 from empress.query.per_step import chosen_commits, distinct_owners
 from empress.query.request import Query
 from empress.query.rows import Part
 from empress.query.scan import Finder, Scan, axis_limits, cell_verdict
 from empress.storage.schema import TILE_COLUMNS
+from empress.storage.snapshot import Snapshot
 
 _READ_CELLS = 2**20
 
@@ -80,9 +81,9 @@ def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
     if (region := _in_indices(query.region or Region(), finder, variables)) is None:
         return
     scans = [Scan("chunks", None, var, None, region, cells=query.where) for var in variables]
-    commits = chosen_commits(query, snapshot)
+    commits = _chosen(query, snapshot, variables)
     for scan in scans:
-        if commits is None or len(commits) > 1:
+        if scan.var not in snapshot.state.stitched and (commits is None or len(commits) > 1):
             commits = np.unique(distinct_owners(finder, replace(scan, owners=commits)))
     for commit in () if commits is None else commits.tolist():
         own = [replace(scan, owners=np.array([commit])) for scan in scans]
@@ -90,9 +91,28 @@ def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
             yield probe
 
 
+def _chosen(query: Query, snapshot: Snapshot, variables: list[str]) -> Array | None:
+    """The commits to search. A stitched variable is in every step from its first on."""
+    state = snapshot.state
+    layers = [state.stitched[var].commits for var in variables if var in state.stitched]
+    if not layers:
+        return chosen_commits(query, snapshot)
+    first, last = query.times or (-np.inf, np.inf)
+    has_begun = query.run is not None or bool((state.times <= first).any())
+    if first == last and len(layers) == len(variables) and has_begun:
+        commits = np.array([cover.commit_up_to(snapshot, first)])
+        if (listed := chosen_commits(replace(query, times=None), snapshot)) is not None:
+            commits = np.intersect1d(commits, listed)
+    elif (commits := chosen_commits(query, snapshot)) is None:  # type: ignore[assignment]
+        commits = state.commits
+    return commits[commits >= max(own[0] if len(own) else state.head + 1 for own in layers)]
+
+
 def _in_indices(region: Region, finder: Finder, variables: list[str]) -> Region | None:
     """The box by the coordinates of the first variable that has its axes, if any does."""
     state = finder.snapshot.state
+    if not state.stitched.keys().isdisjoint(variables):
+        region = region.of_sites(state.variables[variables[0]].ndim)
     for var in variables:
         if names_axes(region, state.axes(var)):
             return in_indices(region, var, state.axes(var), state.variables[var].shape is not None)
@@ -105,7 +125,11 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
     assert region is not None
     chunks: dict[str, Table] = {}
     suspects: dict[tuple[str, str], _Suspects] = {}
+    number = int(scans[0].owners[0])
+    layered = [scan.var for scan in scans if scan.var and scan.var in snapshot.state.stitched]
     for scan in scans:
+        if scan.var in layered:
+            continue
         if not (parts := finder.scan(scan)):
             return None
         series = parts[0].batch.series
@@ -114,23 +138,72 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
             *map(np.concatenate, zip(*found, strict=True))
         )
         chunks[series.var] = hits.table_of(finder, scan, parts)
+    if layered and not (domain := _domain(finder, layered, number, region, suspects)).size:
+        return None
+    for var in layered:
+        chunks[var] = _pieces(finder, var, number, domain)
+        dtype = chunks[var]["dtype"][0]
+        suspects[var, dtype] = _suspect_pieces(var, dtype, chunks[var], where)
     start, stop = _agreed(where, suspects)
-    for axis, low, high in axis_limits(region, series.var, series.ndim) or ():
+    for axis, low, high in axis_limits(region, scans[0].var, start.shape[1]) or ():
         start[:, axis], stop[:, axis] = start[:, axis].clip(low), stop[:, axis].clip(None, high)
     boxes = Boxes(start, stop).take((start < stop).all(axis=1))
     if not len(boxes.start):
         return None
-    commit = snapshot.commit(int(scans[0].owners[0]))
+    commit = snapshot.commit(number)
     assert commit.step is not None
     around = boxes.bounds()
+    reads = list(_reads(boxes))
     for var in query.also:
-        if var not in chunks:
+        if var in snapshot.state.stitched and var not in chunks:
+            chunks[var] = _pieces(finder, var, number, around)
+        elif var not in chunks:
             nearby = Region(tuple(map(Axis, around.start, around.stop)))
             if shown := hits.table_of(finder, Scan("chunks", None, var, scans[0].owners, nearby)):
                 chunks[var] = shown
-    reads = list(_reads(boxes))
     edges = (np.array([getattr(box, end) for box in reads], np.int64) for end in ("start", "stop"))
     return Probe(snapshot.name, commit.step, Boxes(*edges), chunks)
+
+
+def _domain(
+    finder: Finder,
+    layered: list[str],
+    commit: int,
+    region: Region,
+    ordinary: dict[tuple[str, str], _Suspects],
+) -> Box:
+    """Where to search stitched variables, which have a value everywhere within their shapes.
+
+    That is what `read` would give for the box, unless ordinary variables say where to look.
+    """
+    snapshot, limits, extents = finder.snapshot, [], []
+    for var in layered:
+        layers = snapshot.state.stitched[var].up_to(commit).commits
+        variable = stitched.variable_at(snapshot, var, layers)
+        extents.append(cover.bounds(finder, var, variable, commit))
+        limits += extents[-1:] * (variable.shape is not None)
+    nowhere = Box((0,), (0,))
+    if not all(len(each.start) for each in ordinary.values()):
+        return nowhere
+    limits += [each.boxes.bounds() for each in ordinary.values()]
+    whole = limits[0] if limits else functools.reduce(Box.hull, extents)
+    limits.append(region.within(layered[0], whole, False))
+    start = tuple(map(max, zip(*(box.start for box in limits), strict=True)))
+    stop = tuple(map(min, zip(*(box.stop for box in limits), strict=True)))
+    return nowhere if any(map(int.__gt__, start, stop)) else Box(start, stop)
+
+
+def _pieces(finder: Finder, var: str, commit: int, box: Box) -> Table:
+    state = finder.snapshot.state
+    layers = state.stitched[var].up_to(commit).commits
+    return stitched.pieces(finder, var, layers, box, state.definitions[var].fill_value)
+
+
+def _suspect_pieces(var: str, dtype: str, pieces: Table, where: Node) -> _Suspects:
+    """A piece's values lie within the range of the block that it was cut from."""
+    found = _Suspects(*(pieces[name] for name in ("start", "stop", "min", "max", "nans")))
+    may = predicate.prune(where, functools.partial(found.verdict, var, dtype)).may
+    return found.take(np.broadcast_to(may, len(pieces)))
 
 
 def _suspects(part: Part, where: Node) -> _Suspects:

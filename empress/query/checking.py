@@ -103,7 +103,8 @@ def _check_region(query: Query, region: Region, snapshots: Sequence[Snapshot]) -
                 continue
             shaped = variable.shape is not None
             try:
-                in_indices(region, var, state.axes(var), shaped).expand(var, variable.ndim, shaped)
+                own = region.of_sites(variable.ndim) if var in state.stitched else region
+                in_indices(own, var, state.axes(var), shaped).expand(var, variable.ndim, shaped)
                 return
             except EmpressError as error:
                 refusal = error if refusal is None or region.fits(variable.ndim) else refusal

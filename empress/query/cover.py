@@ -12,7 +12,7 @@ from empress.core.errors import NotFoundError, UsageError, unknown
 from empress.core.overlap import Boxes
 from empress.core.table import Table
 from empress.core.variable import Variable
-from empress.query import hits
+from empress.query import hits, stitched
 from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.read import not_stored
 from empress.query.request import TIME_TOLERANCE, step_number, time_value
@@ -68,11 +68,19 @@ class Covers:
         self._held: dict[tuple[str, int | None, float | None], _Held] = {}
         self._held_chunks = 0
 
-    def cover(self, wanted: Wanted) -> tuple[Cover, Mosaic]:
+    def cover(self, wanted: Wanted) -> tuple[Cover, Mosaic | Table]:
+        """With the chunks of the step; or for a stitched variable, the pieces of the box."""
         var = wanted.var
         held = self._held.get((var, wanted.step, wanted.time)) or self._hold(wanted)
         variable, shaped = held.variable, held.variable.shape is not None
-        region = in_indices(wanted.region, var, self._finder.snapshot.state.axes(var), shaped)
+        state = self._finder.snapshot.state
+        region = in_indices(wanted.region, var, state.axes(var), shaped)
+        if var in state.stitched:
+            box, shape = region.of_sites(variable.ndim).selection(var, held.bounds, shaped)
+            layers = state.stitched[var].up_to(held.commit).commits
+            fill = state.definitions[var].fill_value
+            pieces = stitched.pieces(self._finder, var, layers, box, fill)
+            return Cover(held.step, variable.dtype, box, shape), pieces
         box, shape = region.selection(var, held.bounds, shaped)
         mosaic = held.mosaic or _mosaic(self._chunks(var, held.commit, Region.of(box)), variable)
         return Cover(held.step, variable.dtype, box, shape), mosaic
@@ -83,7 +91,8 @@ class Covers:
         if variable.summary:
             raise not_stored(var)
         mosaic = None
-        if self._finder.reads_files and len(chunks := self._chunks(var, commit)) <= MOSAIC_CHUNKS:
+        is_held = self._finder.reads_files and var not in snapshot.state.stitched
+        if is_held and len(chunks := self._chunks(var, commit)) <= MOSAIC_CHUNKS:
             mosaic = _mosaic(chunks, variable)
         if (count := 32 + (len(mosaic.chunks) if mosaic else 0)) + self._held_chunks > _HELD_CHUNKS:
             self._held, self._held_chunks = {}, 0
@@ -103,10 +112,15 @@ def _mosaic(chunks: Table, variable: Variable) -> Mosaic:
 
 
 def bounds(finder: Finder, var: str, variable: Variable, commit: int) -> Box:
-    """A variable's shape as a box; without a shape, the bounds of what the step wrote."""
+    """A variable's shape as a box; without a shape, the bounds of what the step wrote.
+
+    Those of a stitched variable take in the earlier steps too.
+    """
     origin = (0,) * variable.ndim
     if variable.shape is not None:
         return Box(origin, variable.shape)
+    if (layers := finder.snapshot.state.stitched.get(var)) is not None:
+        return stitched.written_bounds(finder, var, variable, layers.up_to(commit).commits)
     chunks = hits.table_of(finder, Scan("chunks", None, var, np.array([commit])))
     return Boxes(chunks["start"], chunks["stop"]).bounds() if len(chunks) else Box(origin, origin)
 
@@ -122,6 +136,8 @@ def locate(
                 f'"{var}" is defined in run "{snapshot.name}", but no step holds it'
             )
         raise unknown("variable", var, snapshot.variables, f'run "{snapshot.name}"')
+    if var in state.stitched:
+        return _locate_stitched(snapshot, var, step, time)
     if step is None and time is None:
         newest = state.written[var]
         commits = [newest] if state.is_live(newest) else state.commits[::-1].tolist()
@@ -137,6 +153,41 @@ def locate(
     raise NotFoundError(
         f'{where} of run "{snapshot.name}" {verb} "{var}"; run.steps(var=...) lists those that do'
     )
+
+
+def _locate_stitched(
+    snapshot: Snapshot, var: str, step: int | None, time: float | None
+) -> tuple[int, Variable]:
+    """Every step from its first write on holds a stitched variable."""
+    state, layers = snapshot.state, snapshot.state.stitched[var]
+    if time is not None:
+        commit = commit_up_to(snapshot, time)
+    elif step is not None:
+        commit = commit_at(snapshot, step)
+    else:
+        commit = int(state.commits[-1]) if len(state.commits) else 0
+    if len(shown := layers.up_to(commit).commits):
+        return commit, stitched.variable_at(snapshot, var, shown)
+    if not commit or not len(layers.steps):
+        raise NotFoundError(f'no step of run "{snapshot.name}" holds "{var}"')
+    raise NotFoundError(
+        f'step {snapshot.commit(commit).step} of run "{snapshot.name}" does not hold "{var}", '
+        f"which is first written in step {layers.steps[0]}"
+    )
+
+
+def commit_up_to(snapshot: Snapshot, time: float) -> int:
+    """The latest step at or before a time."""
+    state = snapshot.state
+    slack = TIME_TOLERANCE * abs(time)
+    earlier = np.flatnonzero(state.times <= time + slack)
+    if not len(earlier) or state.times[earlier[-1]] >= time - slack:
+        return commit_at(snapshot, None, time)
+    commit = int(state.commits[earlier[-1]])
+    for hidden, (number, at) in reversed(state.hidden.items()):
+        if hidden > commit and at <= time + slack:  # an older step would be the wrong answer
+            raise _hidden(snapshot, number)
+    return commit
 
 
 def commit_at(snapshot: Snapshot, step: int | None, time: float | None = None) -> int:

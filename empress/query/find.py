@@ -20,6 +20,7 @@ from empress.query.explain import Explanation, Tally
 from empress.query.gather import gather_known
 from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.ordering import ordered
+from empress.query.patchwork import is_patchwork, paint
 from empress.query.request import Query
 from empress.storage.datareader import OpenFiles
 
@@ -163,6 +164,13 @@ class Search:
             dtype = chunks["dtype"][0] if chunks else getattr(self._shown[var], "dtype", "f8")
             return np.zeros(box.shape, dtype), np.ones(box.shape, bool)
         values = np.empty(box.shape, chunks["dtype"][0])
+        if is_patchwork(chunks):
+            pieces = chunks[rows[var]]
+            paint(pieces, box, values, self._files, probe.step)
+            stored = pieces[pieces["source"] != ""]
+            cells = overlap.covered_cells(overlap.Boxes(stored["start"], stored["stop"]), box)
+            self._tally.add((probe.run, probe.step), var, stored["block"], cells * values.itemsize)
+            return values, None
         own, mosaic = rows[var], self._mosaics.get(var)
         if len(chunks) > MOSAIC_CHUNKS:
             mosaic, own = Mosaic(chunks[own], values.ndim, values.itemsize), np.arange(len(own))

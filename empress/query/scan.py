@@ -41,6 +41,7 @@ class Scan(Struct, frozen=True):
     region: Region | None = None
     where: Node | None = None
     cells: Node | None = None  # keeps the chunks in which a cell may meet this condition
+    beneath: bool = False  # `owners` are stitched layers, which count even if their steps are gone
 
 
 class Finder(Protocol):
@@ -109,6 +110,8 @@ class Scanner:
         state, var = self.snapshot.state, series.var
         variable = state.variables.get(var)
         shaped = variable is None or variable.shape is not None
+        if var in state.stitched:
+            region = region.of_sites(series.ndim)
         if not var or not region.fits(series.ndim):
             return None
         if region.physical:
@@ -123,7 +126,7 @@ class Scanner:
     def _mask(self, scan: Scan, batch: Batch, limits: tuple[tuple[int, int, int], ...]) -> Any:
         """The rows that match; True or False where bounds alone settle it for all of them."""
         cuts = _cuts(batch, limits)
-        if cuts is None or (mask := self._owned(batch, scan.owners)) is False:
+        if cuts is None or (mask := self._owned(batch, scan.owners, scan.beneath)) is False:
             return False
         may, must = True, True
         if scan.where is not None:
@@ -146,8 +149,8 @@ class Scanner:
             mask = passed if mask is True else mask & passed
         return mask
 
-    def _owned(self, batch: Batch, owners: Array | None) -> Any:
-        live = batch.cached("live", live_rows, self.snapshot.state, batch)
+    def _owned(self, batch: Batch, owners: Array | None, beneath: bool) -> Any:
+        live = beneath or batch.cached("live", live_rows, self.snapshot.state, batch)
         if owners is None or live is False:
             return live
         first, last = batch.commits or (LOWEST, HIGHEST - 1)

@@ -1,6 +1,7 @@
 """The checks that need every server's ballot, and the record that they lead to."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,13 +13,17 @@ from empress.core.coordinates import check_fit
 from empress.core.errors import ConflictError, unknown
 from empress.core.overlap import Boxes
 from empress.core.variable import Definition, Variable
+from empress.query import stitched
+from empress.query.scan import Scanner
 from empress.server import tagrows
 from empress.server.claims import Claims, agree, agree_on_types, check_completed
 from empress.server.intake import Ballot, Layout, write_shard
 from empress.storage import disk
 from empress.storage.layout import RunFolder, shard_name
+from empress.storage.log import Log
 from empress.storage.records import Close, Commit
 from empress.storage.schema import THIS_COMMIT
+from empress.storage.snapshot import Snapshot
 from empress.storage.state import RunState
 
 _REMEMBERED_LAYOUTS = 256
@@ -40,8 +45,17 @@ class Coordinator:
         if intent.call == "close":
             return Close(tx=tx, definitions=claims.definitions)
         variables = {var: self._variable(var, claims) for var in claims.empty | claims.variables}
-        bounds = {}
+        bounds: dict[str, Any] = {}
+        for var in variables:
+            if self._definition(var, claims).fill is not None:
+                variables[var] = self._stitched(var, variables[var], claims, ballots)
+                bounds[var] = variables[var].bounds
+        for ballot in ballots:
+            for var in {var for own in ballot.handed.values() for var in own} - bounds.keys():
+                raise ConflictError(f'the stitched "{var}" has been deleted meanwhile')
         for var in claims.variables:
+            if var in bounds:
+                continue
             layouts = [ballot.layouts[var] for ballot in ballots if var in ballot.layouts]
             bounds[var] = self._check_layout(var, variables[var], layouts)
         shards = {ballot.server: ballot.shard_bytes for ballot in ballots}
@@ -93,6 +107,33 @@ class Coordinator:
             )
         check_fit(var, definition.axes, variable.ndim, variable.shape)
         return variable
+
+    def _stitched(
+        self, var: str, variable: Variable, claims: Claims, ballots: Sequence[Ballot]
+    ) -> Variable:
+        """With its new bounds. What was handed over counts, whether or not it changed anything."""
+        if variable.summary:
+            raise ConflictError(f'"{var}" is stitched, and cannot be summarized')
+        windows = {r: own[var] for b in ballots for r, own in b.handed.items() if var in own}
+        for layout in (ballot.layouts[var] for ballot in ballots if var in ballot.layouts):
+            for rank in set(layout.rank.tolist()) - windows.keys():
+                raise ConflictError(
+                    f'"{var}" is stitched, but rank {rank} wrote it without knowing that; '
+                    "call run.define first, on each rank that writes it"
+                )
+        bounds = Box((0,) * variable.ndim, (0,) * variable.ndim)
+        if windows:
+            handed = np.frombuffer(b"".join(windows.values()), np.int64)
+            handed = handed.reshape(-1, 1 + 2 * variable.ndim)
+            layout = Layout(handed[:, 0], *np.hsplit(handed[:, 1:], 2))
+            bounds = self._check_layout(var, variable, [layout])
+        layers = self._state.layers(var).beneath(claims.intent.step, claims.intent.rewind).commits
+        if len(layers):
+            finder = Scanner(Snapshot(Log(self._folder), self._state))
+            earlier = stitched.variable_at(finder.snapshot, var, layers)
+            if earlier.ndim == variable.ndim:  # otherwise the log refuses the commit
+                bounds = bounds.hull(stitched.written_bounds(finder, var, earlier, layers))
+        return replace(variable, bounds=bounds, provisional=False)
 
     def _check_layout(self, var: str, variable: Variable, layouts: Sequence[Layout]) -> Box:
         """Chunks lie within the shape and apart from each other. Returns their bounds."""

@@ -37,6 +37,7 @@ class Rows(Struct, tag=True, array_like=True, gc=False):
     unplaced: list[Unplaced] = []
     datasets: bytes = b""  # an encoded list of Dataset, which only sealing looks into
     file_end: int = 0
+    handed: dict[str, bytes] = {}  # the windows of stitched variables: rank, start and size
 
 
 class Layout(Struct, array_like=True):
@@ -57,6 +58,7 @@ class Ballot(Struct):
     unplaced: list[Unplaced]
     shard_bytes: int
     files: dict[int, int] = {}
+    handed: dict[int, dict[str, bytes]] = {}  # by rank
 
 
 class Intake:
@@ -94,6 +96,7 @@ class Intake:
             {var: Layout(r["rank"], r["start"], r["size"]) for var, r in self._chunks.items()},
             [tags for each in self._rows.values() for tags in each.unplaced],
             write_shard(folder, state, shard_name(tx, server), series),
+            handed={rank: each.handed for rank, each in self._rows.items() if each.handed},
         )
 
     def _series(self, var: str, rows: Array) -> SeriesRows:

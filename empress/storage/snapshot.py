@@ -165,6 +165,8 @@ class Snapshot:
         """A superseded step's own shard is never opened, so `gc` may remove it."""
         if isinstance(file, Span) or self.state.is_live(file.commit):
             return True
+        if self.state.underlies(file.commit):
+            return True
         return file.commit in self.state.tagging or (hidden and file.commit in self.state.hidden)
 
     def catalog_of(self, files: Iterable[Span | ShardRef]) -> Catalog:

@@ -1,6 +1,7 @@
 """What a run's records add up to, and which record may come next."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from empress.core.coordinates import Coordinate
 from empress.core.errors import ConflictError
 from empress.core.values import TagType, wrong_type
 from empress.core.variable import Definition, Variable, check_same_type
+from empress.storage.layers import Layers
 from empress.storage.layout import is_job, split_transaction
 from empress.storage.records import Abort, Close, Commit, Fence, Job, Record, Removals, Supersede
 from empress.storage.schema import ON_RUN
@@ -46,6 +48,7 @@ class RunState(msgspec.Struct):
     variable_floors: dict[str, int] = {}
     tag_floors: dict[str, int] = {}
     aborted: dict[str, int] = {}  # the newest aborted serial number of each job
+    stitched: dict[str, Layers] = {}
     links: dict[str, str] = {}  # where indexed files have moved to
 
     def copy(self) -> "RunState":
@@ -66,13 +69,21 @@ class RunState(msgspec.Struct):
         """Whether a commit's step is visible or hidden."""
         return self.is_live(commit) or commit in self.hidden
 
+    def layers(self, var: str) -> Layers:
+        return self.stitched.get(var) or Layers()
+
+    def underlies(self, commit: int) -> bool:
+        """Whether a stitched variable needs a commit's blocks, even if its step is gone."""
+        return any(layers.holds(commit) for layers in self.stitched.values())
+
     def needs_data(self, commit: Commit) -> bool:
-        number = commit.number
+        if self.underlies(number := commit.number):
+            return True
         return self.holds(number) and any(self.floor(var) <= number for var in commit.variables)
 
     def needs_shards(self, commit: Commit) -> bool:
         tags_others = bool(commit.targets) and commit.number >= self.run_floor
-        return self.holds(commit.number) or tags_others
+        return self.holds(commit.number) or tags_others or self.underlies(commit.number)
 
     def last_step(self, rewind: int | None = None) -> int | None:
         """Hidden steps count: a job that resumes must go on after them."""
@@ -112,12 +123,32 @@ class RunState(msgspec.Struct):
                         f'step {step} of run "{name}" has been deleted or replaced meanwhile; '
                         "call refresh(), and look at it again"
                     )
+            if record.deleted and self.writer is not None:
+                self._check_ground_stays(record, name)
+
+    def _newest_without(self, deleted: Iterable[int]) -> int:
+        """The commit of the last step that would be left, visible or hidden."""
+        return max({*self.commits.tolist(), *self.hidden}.difference(deleted), default=0)
+
+    def _check_ground_stays(self, record: Supersede, name: str) -> None:
+        """A job may at this moment be working out how its next step differs from the last."""
+        for var, layers in self.stitched.items():
+            left = len(layers.up_to(self._newest_without(record.deleted)).steps)
+            if left < len(layers.steps):
+                step = layers.steps[left]
+                raise ConflictError(
+                    f'a job has run "{name}" open, and its next step of the stitched "{var}" '
+                    f"builds on step {step}; call run.rewind({step}) in the job, or delete it once "
+                    "the run is closed (after a crash, resume it and close it)"
+                )
 
     def _check_commit(self, commit: Commit, name: str) -> None:
         if commit.step is not None:
             self.check_step(commit.step, commit.time, commit.rewind, name)
         for var, variable in commit.variables.items():
             check_same_type(var, self.variables.get(var, variable), variable)
+            if variable.bounds and var not in self.stitched and var not in commit.definitions:
+                raise ConflictError(f'the stitched "{var}" was deleted from run "{name}" meanwhile')
         for tag, given in commit.tag_types.items():
             if (known := self.tag_types.get(tag, given)) != given:
                 raise ConflictError(wrong_type(tag, known, given))
@@ -156,6 +187,8 @@ class RunState(msgspec.Struct):
         if isinstance(record, Commit | Close):
             for var, definition in record.definitions.items():
                 self.definitions[var] = self.definitions.get(var, definition).updated(definition)
+                if definition.fill is not None:
+                    self.stitched[var] = self.layers(var)
         match record:
             case Fence():
                 self.is_deleted = False
@@ -185,6 +218,11 @@ class RunState(msgspec.Struct):
                 known[var] = [*known.get(var, ()), *dated]
         if (cut := commit.rewind) is not None:
             self.hidden = {n: row for n, row in self.hidden.items() if row[0] < cut}
+        for var, layers in self.stitched.items():
+            layers = layers.beneath(commit.step, commit.rewind)
+            if commit.step is not None and var in commit.variables:
+                layers = layers.under(commit.number, commit.step)
+            self.stitched[var] = layers
         kept = self.kept(commit.rewind)
         columns = self.commits[:kept], self.steps[:kept], self.times[:kept]
         if commit.step is not None:
@@ -207,9 +245,11 @@ class RunState(msgspec.Struct):
         self.commits = np.array(commits, np.int64)
         self.steps = np.array([rows[commit][0] for commit in commits], np.int64)
         self.times = np.array([rows[commit][1] for commit in commits], np.float64)
+        for var, layers in self.stitched.items() if record.deleted else ():
+            self.stitched[var] = layers.up_to(self._newest_without(()))  # nothing rests on the rest
         for var in record.variables:
             self.variable_floors[var] = record.number
-            for known in (self.variables, self.written, self.definitions):
+            for known in (self.variables, self.written, self.definitions, self.stitched):
                 known.pop(var, None)
         for name in record.tag_types:
             self.tag_floors[name] = record.number

@@ -1,0 +1,77 @@
+"""Which parts of stacked boxes show from above.
+
+A hole is a box that nothing has covered yet. The top box that meets it takes a piece, and what is
+left falls into smaller holes. Each hole carries the boxes that meet it as the bits of an integer,
+so a box that is wholly hidden costs no Python at all.
+"""
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from empress.core.box import Index
+from empress.core.columns import Array
+from empress.core.overlap import Boxes
+
+Hole: TypeAlias = tuple[Index, Index]
+"""A start and a stop, with at least one cell between them."""
+
+_BOXES_AT_ONCE = 4096  # bounds the length of the sets of bits
+
+
+class Piece(NamedTuple):
+    row: int
+    start: Index
+    stop: Index
+
+
+def showing(boxes: Boxes, holes: list[Hole]) -> tuple[list[Piece], list[Hole]]:
+    """Lay `boxes`, the last on top, beneath disjoint holes: what shows, and what stays open."""
+    pieces: list[Piece] = []
+    for last in range(len(boxes.start), 0, -_BOXES_AT_ONCE):
+        first = max(0, last - _BOXES_AT_ONCE)
+        holes = _fill(boxes.take(slice(first, last)), first, holes, pieces) if holes else []
+    return pieces, holes
+
+
+def as_boxes(found: Iterable[Hole], ndim: int) -> Boxes:
+    corners = [(*start, *stop) for start, stop in found]
+    edges = np.array(corners, np.int64).reshape(len(corners), 2 * ndim)
+    return Boxes(edges[:, :ndim], edges[:, ndim:])
+
+
+def _fill(boxes: Boxes, first_row: int, holes: list[Hole], pieces: list[Piece]) -> list[Hole]:
+    starts, stops = (np.ascontiguousarray(edge.T) for edge in boxes)
+    before = functools.cache(lambda axis, at: _bits(starts[axis] < at))
+    after = functools.cache(lambda axis, at: _bits(stops[axis] > at))
+    stack, left = [], []
+    for start, stop in holes:
+        meeting = (1 << len(boxes.start)) - 1
+        for axis, (low, high) in enumerate(zip(start, stop, strict=True)):
+            meeting &= after(axis, low) & before(axis, high)
+        stack.append((list(start), list(stop), meeting))
+    while stack:
+        lows, highs, meeting = stack.pop()
+        if not meeting:
+            left.append((tuple(lows), tuple(highs)))
+            continue
+        row = meeting.bit_length() - 1
+        meeting ^= 1 << row
+        ends = zip(boxes.start[row].tolist(), boxes.stop[row].tolist(), strict=True)
+        for axis, (low, high) in enumerate(ends):
+            if low > lows[axis]:
+                cut = [*highs[:axis], low, *highs[axis + 1 :]]
+                stack.append((lows.copy(), cut, meeting and meeting & before(axis, low)))
+                lows[axis], meeting = low, meeting and meeting & after(axis, low)
+            if high < highs[axis]:
+                cut = [*lows[:axis], high, *lows[axis + 1 :]]
+                stack.append((cut, highs.copy(), meeting and meeting & after(axis, high)))
+                highs[axis], meeting = high, meeting and meeting & before(axis, high)
+        pieces.append(Piece(first_row + row, tuple(lows), tuple(highs)))
+    return left
+
+
+def _bits(mask: Array) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
