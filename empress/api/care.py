@@ -1,14 +1,13 @@
 """Looking after a store: its history, its checksums, its leftovers and its repair."""
 
-import contextlib
 import datetime
 import numbers
 import os
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from empress.core.errors import UsageError, unknown
 from empress.core.table import Table
+from empress.query import progress as bars
 from empress.query import verify as checking
 from empress.storage import garbage, layout
 from empress.storage.log import Log
@@ -36,7 +35,7 @@ def verify(path: Any, run: str | None = None, *, progress: bool = False) -> Tabl
     """Check every checksum. The result has a row for each damaged chunk or file."""
     logs = _logs(path, run)
     total_bytes = sum(map(checking.data_bytes, logs)) if progress else None
-    with _progress("verifying", total_bytes, progress) as advance:
+    with bars.of_bytes("verifying", total_bytes, progress) as advance:
         found = [
             (log.folder.name, *damage[1:], damage.problem)
             for log in logs
@@ -80,7 +79,7 @@ def rebuild(
     """
     from empress.client import rebuild as repair
 
-    with _progress("measuring", None, progress) as advance:
+    with bars.of_bytes("measuring", None, progress) as advance:
         found = [
             (log.folder.name, note)
             for log in _logs(path, run)
@@ -95,21 +94,3 @@ def _logs(path: Any, run: str | None) -> list[Log]:
     if run is not None and run not in folders:
         raise unknown("run", run, folders, store)
     return [Log(folder) for name, folder in folders.items() if run in (None, name)]
-
-
-@contextlib.contextmanager
-def _progress(
-    action: str, total_bytes: int | None, shown: bool
-) -> Iterator[Callable[[int], object]]:
-    from tqdm import tqdm
-
-    with tqdm(
-        desc=action,
-        total=total_bytes,
-        unit="B",
-        unit_scale=True,
-        unit_divisor=1024,
-        disable=not shown,
-        leave=False,
-    ) as bar:
-        yield bar.update

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from empress.api.run import Params, Run
+from empress.core.errors import UsageError
 from empress.core.table import Table
 from empress.query import request
 from empress.query.reader import FileReader, Reader
-from empress.storage.layout import store_path
+from empress.storage.layout import is_url, store_path
 
 
 class Store(Mapping[str, Run]):
     """Runs by name, each as it was when the store was opened or last refreshed."""
+
+    _run_type = Run
 
     def __init__(self, reader: Reader) -> None:
         self.path = reader.path
@@ -21,7 +24,7 @@ class Store(Mapping[str, Run]):
     def __getitem__(self, name: str) -> Run:
         self._reader.snapshot(name)
         if name not in self._runs:
-            self._runs[name] = Run(self._reader, name)
+            self._runs[name] = self._run_type(self._reader, name)
         return self._runs[name]
 
     def __contains__(self, name: object) -> bool:
@@ -102,12 +105,23 @@ class Store(Mapping[str, Run]):
         return f"<store {self.path}: {', '.join(self._reader.names()) or 'no runs'}>"
 
 
-def open(path: Any, *, comm: Any = None, servers: Any = None) -> Store:
+def open(
+    path: Any, *, comm: Any = None, servers: Any = None, token: str | None = None, **link: Any
+) -> Store:
     """Open a store, or one run's folder, for reading. It may be in the middle of being written.
 
     With `comm`, this call and the store's queries are collective, and only the `servers` open
     the catalog: a number of them hosted by the ranks (by default one for every 128), or a pool.
+
+    A URL names a store behind `empress serve`. It takes that server's `token`, and optionally a
+    `certificate` to trust, a number of `connections` for large reads, and `progress=True`.
     """
+    if is_url(path):
+        from empress.api.served import open_url
+
+        return open_url(path, token, **link)
+    if link:
+        raise UsageError(f"{', '.join(link)}= is not an argument of open for a folder")
     if comm is None and servers is None:
         return Store(FileReader.open(store_path(path)))
     from empress.client.asking import ServerReader

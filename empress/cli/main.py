@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import re
@@ -60,6 +61,10 @@ def _joined(argv: Sequence[str]) -> list[str]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(_joined(sys.argv[1:] if argv is None else argv))
+    if getattr(arguments, "token_file", None):
+        os.environ["EMPRESS_TOKEN_FILE"] = arguments.token_file  # wherever a URL gets opened
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = arguments.handler(arguments)
         sys.stdout.flush()

@@ -25,7 +25,8 @@ def command(commands: Any, name: str, handler: Handler) -> argparse.ArgumentPars
         epilog=rest,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("store", metavar="STORE", help="a store's folder, or one run's")
+    parser.add_argument("store", metavar="STORE", help="a store's folder, one run's, or a URL")
+    parser.add_argument("--token-file", metavar="F", help="holds the token of a served store")
     parser.set_defaults(handler=handler)
     return parser
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from empress.core.table import Table
-from empress.core.text import aligned
+from empress.core.text import aligned, json_value
 
 FORMATS = ("table", "csv", "json")
 
@@ -26,7 +25,7 @@ def print_table(table: Table, format: str = "table") -> None:
     elif format == "json":
         sys.stdout.write("[")
         for number, row in enumerate(_rows(table)):
-            record = dict(zip(table.columns, map(_json_value, row), strict=True))
+            record = dict(zip(table.columns, map(json_value, row), strict=True))
             sys.stdout.write((",\n " if number else "") + json.dumps(record, ensure_ascii=False))
         print("]")
     else:
@@ -39,21 +38,6 @@ def _rows(table: Table) -> Iterator[tuple[Any, ...]]:
     for first in range(0, len(table), _ROWS_AT_ONCE):
         page = table[first : first + _ROWS_AT_ONCE]
         yield from zip(*map(page.values, page.columns), strict=True)
-
-
-def _json_value(value: Any) -> Any:
-    """Strict JSON, which has no NaN, no infinity and no bytes."""
-    if isinstance(value, float | np.floating):
-        if math.isinf(value):
-            return "Infinity" if value > 0 else "-Infinity"
-        return None if math.isnan(value) else float(value)
-    if isinstance(value, dict):
-        return {key: _json_value(item) for key, item in value.items()}
-    if isinstance(value, complex):
-        value = value.real, value.imag
-    if isinstance(value, tuple | list):
-        return [_json_value(item) for item in value]
-    return value.hex() if isinstance(value, bytes) else value
 
 
 def _csv_cell(value: Any) -> Any:

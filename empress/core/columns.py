@@ -116,6 +116,10 @@ def decode(encoded: Encoded) -> Array:
         values, codes = msgspec.msgpack.decode(encoded.data, type=tuple[list[Any], Encoded | None])
         rows = objects([tuple(value) if type(value) is list else value for value in values])
         rows = rows if codes is None else rows[decode(codes)]
-    else:
+    elif encoded.dtype[1:2] in ("b", "i", "u", "f", "c") and encoded.dtype[2:].isdecimal():
         rows = np.ndarray(shape, encoded.dtype, encoded.data)
+    else:  # NumPy would as readily take the bytes for pointers
+        raise ValueError(f"a column cannot have the type {encoded.dtype!r}")
+    if rows.shape != shape:
+        raise ValueError(f"a column of shape {shape} holds {len(rows)} rows")
     return _spread(rows, encoded.shape) if encoded.constant else rows

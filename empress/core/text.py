@@ -1,5 +1,6 @@
 """Values, sizes and tables as text for people."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,21 @@ def cell_text(value: Any) -> str:
     text = str(value)
     text = text if text.isprintable() else repr(text)[1:-1]
     return text if len(text) <= _MAX_CELL_WIDTH else text[: _MAX_CELL_WIDTH - 3] + "..."
+
+
+def json_value(value: Any) -> Any:
+    """Strict JSON, which has no NaN, no infinity and no bytes."""
+    if isinstance(value, float | np.floating):
+        if math.isinf(value):
+            return "Infinity" if value > 0 else "-Infinity"
+        return None if math.isnan(value) else float(value)
+    if isinstance(value, dict):
+        return {key: json_value(item) for key, item in value.items()}
+    if isinstance(value, complex):
+        value = value.real, value.imag
+    if isinstance(value, tuple | list):
+        return [json_value(item) for item in value]
+    return value.hex() if isinstance(value, bytes) else value
 
 
 def aligned(names: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[str]:

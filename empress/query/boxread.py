@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,24 @@ from empress.storage.datareader import OpenFiles
 def read_box(
     var: str, cover: Cover, mosaic: Mosaic | Table, out: Any, fill: Any, files: OpenFiles
 ) -> Array:
-    """A masked array if the box holds masked cells, unless `fill` or `out` is given."""
+    def assemble(target: Array, fill: Any) -> Array | None:
+        if isinstance(mosaic, Table):  # stitched, so every cell has a value
+            paint(mosaic, cover.box, target, files, cover.step)
+            return None
+        return gather(mosaic, cover.box, target, fill, f'"{var}" at step {cover.step}', files)
+
+    return assembled(var, cover, out, fill, assemble)
+
+
+def assembled(
+    var: str, cover: Cover, out: Any, fill: Any, assemble: Callable[[Array, Any], Array | None]
+) -> Array:
+    """A masked array if `assemble` finds masked cells, unless `fill` or `out` is given."""
     dtype, what = np.dtype(cover.dtype), f'"{var}" at step {cover.step}'
     fill = None if fill is None else checked_fill(what, fill, dtype)
     result = _allocated(what, cover.shape, dtype) if out is None else _checked_out(what, out, cover)
     # Integer indices dropped some axes; as axes of length 1 they need no copy.
-    target = np.asarray(result).reshape(cover.box.shape)
-    if isinstance(mosaic, Table):  # stitched, so every cell has a value
-        paint(mosaic, cover.box, target, files, cover.step)
-        return result
-    mask = gather(mosaic, cover.box, target, fill, what, files)
+    mask = assemble(np.asarray(result).reshape(cover.box.shape), fill)
     if mask is None or not mask.any():
         return result
     if out is None:

@@ -104,9 +104,12 @@ class FileReader:
 
     def read(self, build: Callable[[], Wanted], out: Any, fill: Any, collective: bool) -> Array:
         wanted = build()
-        if (covers := self._covers.get(wanted.run)) is None:
-            covers = self._covers[wanted.run] = Covers(self.finder(wanted.run))
-        return read_box(wanted.var, *covers.cover(wanted), out, fill, self.files)
+        return read_box(wanted.var, *self.covers(wanted.run).cover(wanted), out, fill, self.files)
+
+    def covers(self, run: str) -> Covers:
+        if (covers := self._covers.get(run)) is None:
+            covers = self._covers[run] = Covers(self.finder(run))
+        return covers
 
     def close(self) -> None:
         self.files.close()

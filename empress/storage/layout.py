@@ -99,8 +99,14 @@ def shard_name(tx: str, server: int) -> str:
     return f"{tx}-s{server}.sqlite"
 
 
+def is_url(path: Any) -> bool:
+    return isinstance(path, str) and path.startswith(("http://", "https://"))
+
+
 def store_path(path: Any) -> str:
     """An absolute path, so that a later `chdir` changes nothing."""
+    if is_url(path):
+        raise UsageError("this needs a store's folder; a URL can only be read, watched and pulled")
     try:
         text = os.fsdecode(path)
     except TypeError:

@@ -194,6 +194,11 @@ class Snapshot:
                 files.append(span)
         return files + [ref for ref in self._loose if wanted(ref.commit, ref.commit)]
 
+    @property
+    def merged(self) -> int:
+        """The last record that `files` has found in a span."""
+        return self._listing.merged if self._listing else 0
+
     def kept(self, span: Span) -> list[ShardRef]:
         """The shards in a span's range that were large enough to stay as they are."""
         return wire.decode(self.shard(span).attachment("kept"), list[ShardRef])

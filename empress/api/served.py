@@ -1,0 +1,75 @@
+"""A store behind a URL, and serving one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from empress.api.run import Params, Run
+from empress.api.store import Store
+from empress.core.errors import require
+from empress.core.table import Table
+from empress.query.reader import FileReader
+from empress.remote.limits import Limits
+from empress.storage.layout import store_path
+
+
+class ServedRun(Run):
+    """A run that is read through `empress serve`. It cannot be changed."""
+
+    _own_reader: Any
+
+    def sql(self, text: str, params: Params = None) -> Table:
+        return self._own_reader.sql(text, params, self.name)
+
+
+class ServedStore(Store):
+    _run_type = ServedRun
+    _reader: Any
+
+    def sql(self, text: str, params: Params = None, *, run: str | None = None) -> Table:
+        return self._reader.sql(text, params, run)
+
+
+def link(url: str, token: Any, certificate: Any, connections: Any) -> Any:
+    require("httpx", "remote")
+    from empress.remote.link import Link
+
+    return Link.to(url, token, certificate, connections)
+
+
+def open_url(
+    url: str,
+    token: Any = None,
+    certificate: Any = None,
+    connections: Any = 8,
+    progress: bool = False,
+) -> Store:
+    connected = link(url, token, certificate, connections)
+    from empress.remote.client import RemoteReader
+
+    return ServedStore(RemoteReader(connected, shows_progress=progress))
+
+
+def serve(
+    path: Any,
+    *,
+    token: str,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    certificate: str | None = None,
+    key: str | None = None,
+    limits: Limits | None = None,
+    ready: Callable[[str], None] = print,
+) -> None:
+    """Serve a store, read-only, until interrupted. `ready` is called with the URL.
+
+    Any `host` but a loopback address needs a TLS `certificate`.
+    """
+    require("starlette", "remote")
+    require("uvicorn", "remote")
+    from empress.remote import hosting, service, tokens
+
+    limits = limits or Limits()
+    application = service.Service(
+        FileReader.open(store_path(path)).path, tokens.checked(token), limits
+    ).application()
+    hosting.host(application, hosting.Address(host, port, certificate, key), limits, ready)

@@ -1,0 +1,129 @@
+"""Copying a run's files from a service: in pieces side by side, resumable, and checked."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable
+
+import xxhash
+
+from empress.core.errors import ConflictError, DamagedError, NotFoundError, RunExistsError
+from empress.query import verify
+from empress.remote import striping
+from empress.remote.link import Link
+from empress.remote.messages import CHECKSUM, PIECE_BYTES, LinkError, Manifest
+from empress.remote.shelf import is_run_file
+from empress.storage import compaction, disk, layout
+from empress.storage.layout import RunFolder
+from empress.storage.log import Log
+from empress.storage.records import Record
+
+Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], object]]]
+
+_ATTEMPTS = 8  # each compaction at the source during a pull costs one, and keeps what has come
+
+
+def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
+    """Copy a run, or what an earlier copy lacks. Returns the bytes that travelled."""
+    link.decoded(Manifest, "/v1/manifest", params={"run": run})  # before anything is made here
+    layout.create_store(store)
+    target = layout.run_folder(store, run)
+    staging = RunFolder(os.path.join(store, ".pulling", os.path.basename(target.path)))
+    staging.create()
+    moved_bytes = 0
+    with disk.failing_to("copy into", target.path):
+        for attempt in range(_ATTEMPTS):
+            manifest = link.decoded(Manifest, "/v1/manifest", params={"run": run})
+            _check_is_behind(link, target, manifest)
+            needed = {
+                name: size
+                for name, size in manifest.files.items()
+                if not os.path.exists(f"{target.path}/{name}")
+            }
+            try:
+                with progress(f'pulling "{run}"', sum(needed.values())) as advance:
+                    moved_bytes += _fetch(link, run, staging, needed, advance)
+                break
+            except NotFoundError:
+                if attempt == _ATTEMPTS - 1:
+                    raise
+        _install(staging, target, list(needed))
+        shutil.rmtree(staging.path)
+        with contextlib.suppress(OSError):
+            os.rmdir(os.path.dirname(staging.path))
+    with progress(f'verifying "{run}"', verify.data_bytes(Log(target))) as advance:
+        if found := verify.verify(Log(target), advance):
+            raise DamagedError(f"the copy is complete, but the run is damaged: {found[0].problem}")
+    return moved_bytes
+
+
+def _check_is_behind(link: Link, target: RunFolder, manifest: Manifest) -> None:
+    """A copy can be brought up to date only if nothing was committed to it here."""
+    if not all(map(is_run_file, manifest.files)):
+        raise LinkError(f"{link.url} names files that no run has")
+    if not target.exists() or not (state := (log := Log(target)).load()).head:
+        return
+    if state.run != manifest.pin.identity:
+        raise RunExistsError(
+            f'{target.path} holds another run "{target.name}"; pull into another store'
+        )
+    (ours,) = log.records(state.head, state.head)
+    if state.head > manifest.pin.head or ours != link.decoded(
+        Record, "/v1/record", (manifest.pin, state.head)
+    ):
+        raise ConflictError(
+            f"{target.path} has been changed since it was pulled; pull into another store"
+        )
+
+
+def _fetch(
+    link: Link,
+    run: str,
+    staging: RunFolder,
+    files: dict[str, int],
+    advance: Callable[[int], object],
+) -> int:
+    def fetch(piece: tuple[str, int]) -> tuple[int, int]:
+        name, offset = piece
+        size_bytes = min(PIECE_BYTES, files[name] - offset)
+        descriptor = os.open(f"{staging.path}/{name}", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            # Whatever an interrupted pull left is offered by its checksum, and never trusted.
+            held = os.pread(descriptor, size_bytes, offset) if name in begun else b""
+            offer = {CHECKSUM: xxhash.xxh3_64_hexdigest(held)} if held else {}
+            asked = {"run": run, "name": name, "offset": offset}
+            if (data := link.fetch("/v1/file", params=asked, headers=offer)) is None:
+                return size_bytes, 0
+            if len(data) != size_bytes:
+                raise DamagedError(f'{name} of run "{run}" at {link.url} has the wrong size')
+            disk.write_at(descriptor, data, offset)
+            return size_bytes, size_bytes
+        finally:
+            os.close(descriptor)
+
+    begun = {name for name in files if os.path.exists(f"{staging.path}/{name}")}
+    pieces = ((name, at) for name, size in files.items() for at in range(0, size, PIECE_BYTES))
+    moved_bytes = 0
+    for size_bytes, moved in striping.side_by_side(link, fetch, pieces):
+        advance(size_bytes)
+        moved_bytes += moved
+    return moved_bytes
+
+
+def _install(staging: RunFolder, target: RunFolder, names: list[str]) -> None:
+    """In the manifest's order, so that the log never names a file that is not yet there."""
+    is_new = not target.exists()
+    home = RunFolder(f"{staging.path}/whole") if is_new else target
+    shutil.rmtree(f"{staging.path}/whole", ignore_errors=True)
+    home.create()
+    for is_log in (False, True):
+        for name in (name for name in names if name.startswith("log/") == is_log):
+            disk.sync(f"{staging.path}/{name}")
+            disk.link(f"{staging.path}/{name}", f"{home.path}/{name}")
+        for folder in (home.log,) if is_log else (home.data, home.shards):
+            disk.sync(folder)
+    if is_new:
+        disk.make_folders(os.path.dirname(target.path))
+        os.rename(home.path, target.path)
+        disk.sync(os.path.dirname(target.path))
+    compaction.remove_stale(Log(target))

@@ -1,0 +1,92 @@
+"""Boxes from a service: in one request if they are small, else in pieces over many connections."""
+
+import collections
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from empress.core import wire
+from empress.core.box import Box, Region
+from empress.core.columns import Array
+from empress.core.stats import pieces
+from empress.query.cover import Cover, Wanted
+from empress.remote.link import Link
+from empress.remote.messages import LENGTH, PIECE_BYTES, Piece, Pin, Read
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_LEAST_PIECE_BYTES = 2**18
+
+
+def side_by_side(link: Link, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """The results in order, with as many under way as the link has connections, and no more."""
+    pending: collections.deque[Future[U]] = collections.deque()
+    pool = ThreadPoolExecutor(link.connections, "empress-fetch")
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > link.connections:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def fetch_boxes(
+    link: Link, pin: Pin, boxes: list[Wanted], fill: Any = None
+) -> list[tuple[Cover, Any]]:
+    """One request. The values are read-only, and None for a box that is too large for that."""
+    data = link.fetch("/v1/read", Read(pin, boxes, fill)) or b""
+    at = LENGTH.size + LENGTH.unpack_from(data)[0]
+    found = []
+    for piece in wire.decode(data[LENGTH.size : at], list[Piece]):
+        arrays: Any = []
+        for dtype in (piece.cover.dtype, "?")[: piece.has_values + piece.has_mask]:
+            arrays.append(
+                np.frombuffer(data, dtype, math.prod(piece.cover.shape), at).reshape(
+                    piece.cover.shape
+                )
+            )
+            at += arrays[-1].nbytes
+        values = np.ma.MaskedArray(*arrays) if piece.has_mask else arrays[0] if arrays else None
+        found.append((piece.cover, values))
+    return found
+
+
+def fetch_striped(
+    link: Link,
+    pin: Pin,
+    wanted: Wanted,
+    cover: Cover,
+    out: Array,
+    fill: Any,
+    advance: Callable[[int], object],
+) -> Array | None:
+    """Fill `out`, which has every axis of the box. Returns the mask, if any cell is masked."""
+    box, mask = cover.box, None
+    piece_bytes = min(PIECE_BYTES, max(_LEAST_PIECE_BYTES, out.nbytes // (2 * link.connections)))
+
+    def fetch(cells: tuple[slice, ...]) -> tuple[Any, Any]:
+        ends = (
+            [first + getattr(s, end) for first, s in zip(box.start, cells, strict=True)]
+            for end in ("start", "stop")
+        )
+        piece = replace(
+            wanted, region=Region.of(Box(*map(tuple, ends))), step=cover.step, time=None
+        )
+        ((_, values),) = fetch_boxes(link, pin, [piece], fill)
+        out[cells] = np.asarray(values)
+        return cells, getattr(values, "mask", None)
+
+    for cells, masked in side_by_side(link, fetch, pieces(box.shape, piece_bytes // out.itemsize)):
+        if masked is not None:
+            mask = np.zeros(out.shape, bool) if mask is None else mask
+            mask[cells] = masked
+        advance(out[cells].nbytes)
+    return mask
