@@ -59,6 +59,8 @@ class Follower:
         self.run = run
         self._tails: dict[str, _Tail] = {}
         folders = self._folders()
+        if run is None and [folder.path for folder in folders.values()] == [self.path]:
+            self.run = run = next(iter(folders))  # one run's folder can never hold another
         if since is None:
             since = {name: Log(folder).listing().head for name, folder in folders.items()}
         elif not isinstance(since, Mapping):
@@ -84,7 +86,8 @@ class Follower:
         return wait_until(self.is_behind, timeout_s)
 
     def is_behind(self) -> bool:
-        return any(tail.head() > self._seen.get(tail.name, 0) for tail in self._current())
+        heads = ((tail, tail.head()) for tail in self._current())
+        return any(n > self._seen.get(tail.name, 0) or tail.is_replaced(n) for tail, n in heads)
 
     def snapshot(self, run: str) -> Snapshot | None:
         """A run as of the cursor, or of its last record if that is earlier. None if it has none."""
@@ -131,6 +134,7 @@ class _Tail:
         self.name = folder.name
         self.log = Log(folder)
         self.state = RunState()
+        self._identity = ""
         self._checked_head = 0
 
     def head(self) -> int:
@@ -148,11 +152,13 @@ class _Tail:
 
     def is_replaced(self, head: int) -> bool:
         """Whether the folder was removed, and now holds another run of the same name."""
-        if not self.state.head or not head or head == self._checked_head:
-            return False
-        (newest,) = Log(self.log.folder).records(head, head)  # past what our own log remembers
+        if head and head != self._checked_head:
+            (newest,) = Log(self.log.folder).records(head, head)  # past what our log remembers
+            if self._identity not in ("", newest.run):
+                return True
+            self._identity = newest.run
         self._checked_head = head
-        return newest.run != self.state.run
+        return False
 
 
 def wait_until(is_ready: Callable[[], Any], timeout_s: float | None = None) -> bool:
