@@ -14,6 +14,7 @@ from empress.core.table import Table
 from empress.live import names
 from empress.live.follow import Entry
 from empress.live.fresh import Fresh, detached
+from empress.live.sieve import Sieve, conjuncts
 from empress.query import cells, engine
 from empress.query.checking import STATISTICS, check
 from empress.query.ordering import ordered
@@ -36,6 +37,10 @@ _IDENTITY = {
 """The columns that say whether a row is one that matched before."""
 
 _OF_A_STEP = ("chunks", "tags", "steps", "cells")
+_ONE_CHUNK_SHOWS = [
+    [(Field(name), op, None)]
+    for name, op in (("max", ">"), ("max", ">="), ("min", "<"), ("min", "<="))
+]
 _ROUNDING = 2**-9  # a constant is rounded to its column's type, which may be float16
 
 
@@ -50,6 +55,7 @@ class _Bound(NamedTuple):
 class _Plan(NamedTuple):
     query: Query
     bounds: list[_Bound]
+    sieves: dict[int, list[Sieve]]  # by the identity of the query, or for steps, of each test
 
 
 class Filter:
@@ -78,7 +84,7 @@ class Filter:
         if known is not schema:
             query = names.resolved(self.query, entry.snapshot, strict=self._strict)
             self._has_known_all |= query == self.query
-            plan = query and _Plan(query, list(_bounds(query)))
+            plan = None if query is None else _plan(query, entry.snapshot)
             self._plans[entry.run] = schema, plan
         if plan is None:
             return None
@@ -93,7 +99,7 @@ class Filter:
             least, greatest = fresh.shared(column, fresh.extremes, *column)
             if not (greatest >= low and least <= high):
                 return None
-        return _of_step(query, fresh, record.step) if is_chosen(query, fresh) else None
+        return _of_step(plan, fresh, record.step) if is_chosen(query, fresh) else None
 
     def _after_tagging(self, query: Query, fresh: Fresh, targets: set[int]) -> Table | None:
         state = fresh.entry.snapshot.state
@@ -162,12 +168,25 @@ def is_chosen(query: Query, fresh: Fresh) -> bool:
     return len(chosen) > 0 and chosen[-1] == snapshot.state.head
 
 
-def _of_step(query: Query, fresh: Fresh, step: int) -> Table | None:
-    """Chunks, tags and steps pass the engine by: its set-up costs more than one step's scan."""
+def _plan(query: Query, snapshot: Snapshot) -> _Plan:
+    sieves, var, region = {}, query.var, query.region
     if query.subject in ("chunks", "tags"):
-        owners = fresh.owners if query.subject == "tags" else None
-        scan = Scan(query.subject, query.name, query.var, owners, query.region, query.where)
-        if not (parts := fresh.step.scan(scan)):
+        scan = Scan(query.subject, query.name, var, None, region, query.where)
+        sieves[id(query)] = [Sieve(scan, own_step=query.subject == "tags")]
+    for test in predicate.tests(query.where) if query.subject == "steps" else ():
+        if test.field.space == "tag":
+            places = {(var, region), ("", None)} if var or region else {(None, None)}
+            sieves[id(test)] = [Sieve(tag_scan(snapshot, test, v, None, r)) for v, r in places]
+        elif [(test.field, c.op, c.other) for c in test.checks] in _ONE_CHUNK_SHOWS:
+            sieves[id(test)] = [Sieve(Scan("chunks", None, var, None, region, test))]
+    return _Plan(query, list(_bounds(query)), sieves)
+
+
+def _of_step(plan: _Plan, fresh: Fresh, step: int) -> Table | None:
+    """Chunks, tags and steps pass the engine by: its set-up costs more than one step's scan."""
+    query = plan.query
+    if query.subject in ("chunks", "tags"):
+        if not (parts := plan.sieves[id(query)][0].parts(fresh)):
             return None
         rows = ordered(fresh.table(parts), query.order_by)
         return rows if query.limit is None else rows[: query.limit]
@@ -176,7 +195,7 @@ def _of_step(query: Query, fresh: Fresh, step: int) -> Table | None:
         return detached(Answer(query, [fresh.now], cells.plan(query, [fresh.now])).search().table())
     if query.order_by or query.limit == 0 or not _is_in_scope(query, fresh):
         return detached(engine.answer(query, [fresh.step]))
-    if query.where is None or predicate.evaluate(query.where, _step_leaf(query, fresh)):
+    if query.where is None or predicate.evaluate(query.where, _step_leaf(query, plan, fresh)):
         return fresh.shared("step", _step_row, query, None, fresh.step)
     return None
 
@@ -192,14 +211,12 @@ def _is_in_scope(query: Query, fresh: Fresh) -> bool:
     return bool(fresh.shared(scan, fresh.step.scan, scan))
 
 
-def _step_leaf(query: Query, fresh: Fresh) -> Callable[[Test], Any]:
+def _step_leaf(query: Query, plan: _Plan, fresh: Fresh) -> Callable[[Test], Any]:
     finder, var, region = fresh.step, query.var, query.region
 
     def holds(test: Test) -> Any:
-        if test.field.space == "tag":
-            places = {(var, region), ("", None)} if var or region else {(None, None)}
-            scans = (tag_scan(finder.snapshot, test, v, None, r) for v, r in places)
-            return any(map(finder.scan, scans))
+        if sieves := plan.sieves.get(id(test)):
+            return any(sieve.parts(fresh) for sieve in sieves)
         if not test.columns.isdisjoint(STATISTICS):
             return len(passing_steps(finder, Scan("chunks", None, var, None, region), test))
         if (
@@ -216,8 +233,7 @@ def _step_leaf(query: Query, fresh: Fresh) -> Callable[[Test], Any]:
 
 def _bounds(query: Query) -> Iterator[_Bound]:
     """Thresholds are the common shape, and most steps miss most of them: that takes no scan."""
-    where = query.where
-    for test in where.operands if isinstance(where, And) else (where,):
+    for test in conjuncts(query.where):
         if not isinstance(test, Test) or test.field.magnitude or query.subject == "cells":
             continue
         field = test.field

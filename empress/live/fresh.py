@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from empress.core import columns
 from empress.core.columns import Array
 from empress.core.table import Table
 from empress.live.follow import Entry
@@ -19,7 +20,7 @@ from empress.storage.snapshot import EVERYTHING, Catalog, Share, Snapshot
 
 T = TypeVar("T", bound=Table)
 
-_SHARED_ROWS = 1024  # an event may keep a table this long alive for the sake of a few rows
+_SHARED_ROWS = 1024  # how many rows that are not its own an event may keep alive, to share them
 
 
 class Shelf:
@@ -109,13 +110,13 @@ class Fresh:
 
     def table(self, parts: list[Part]) -> Table:
         """Rows that `step` found, as a table that needs no file."""
-        tables = []
-        for batch, rows in parts:
-            whole = self.shared(batch, self._whole, batch)
-            if rows is not None and len(rows) < batch.rows:
-                whole = _taken(whole, rows) if batch.rows <= _SHARED_ROWS else detached(whole[rows])
-            tables.append(whole)
-        return tables[0] if len(tables) == 1 else Table.concatenate(tables)
+        pieces, count, kept = [], 0, 0
+        for part in parts:
+            pieces.append((self.shared(part.batch, self._whole, part.batch), part.rows))
+            count, kept = count + part.count, kept + part.batch.rows
+        first = pieces[0][0]
+        table = type(first)(first.columns, count, functools.partial(_joined, pieces), first.hidden)
+        return table if kept - count <= _SHARED_ROWS else detached(table)
 
     def _whole(self, batch: Batch) -> Table:
         return detached(hits.table_of(self.step, Scan(batch.series.kind), [Part(batch)]))
@@ -134,8 +135,9 @@ class Fresh:
         return float(low), float(high)
 
 
-def _taken(table: T, rows: Array) -> T:
-    return type(table)(table.columns, len(rows), lambda name: table[name][rows], table.hidden)
+def _joined(pieces: list[tuple[Table, Array | None]], name: str) -> Array:
+    found = [table[name] if rows is None else table[name][rows] for table, rows in pieces]
+    return columns.concatenate(found, keep_kinds=name == "value")
 
 
 def detached(table: T) -> T:

@@ -1,7 +1,7 @@
 """Continuous queries: adding one, keeping up with 400, and the delay of an event.
 
 Another process commits steps of 2 variables in 32 chunks each, at up to 50 a second, while a
-watcher answers 400 distinct queries: thresholds, boxes, tags and steps, of which a quarter match
+watcher answers 400 distinct queries: thresholds, boxes, tags and steps, of which a sixth match
 any one step. The delay runs from the record's date, set before it is synced, to the reader. The
 rate is that of the same queries over the finished log, with no wait. Calder took 65 ms to add a
 query, after 3 s of set-up, and kept up with 40.
@@ -23,6 +23,8 @@ from io_patterns.harness.figures import Figure, at_least, at_most
 
 if TYPE_CHECKING:
     from io_patterns.harness.bench import Bench
+
+_Query = tuple[str, dict[str, Any]]
 
 _QUERIES, _RATE, _CHUNKS, _RUN = 400, 50, 32, "watched"
 
@@ -51,29 +53,32 @@ def measure(bench: "Bench") -> Iterator[Figure]:
     work = f"from commit to event, beside {_QUERIES} queries"
     yield Figure(work, 1e3 * statistics.median(delays_s), "ms", at_most(50))
 
-    watcher = Watcher(path, _RUN, since=0)
-    buffers = [watcher.add(text, **filters) for text, filters in _queries()]
-    began_s = time.perf_counter()
-    watcher.poll()
-    rate = steps / (time.perf_counter() - began_s)
-    _check(empress.open(path)[_RUN], buffers)
-    yield Figure(f"{_QUERIES} filter queries", rate, "commits/s", at_least(_RATE))
+    eager: list[_Query] = [(f"chunks where max > {n / _QUERIES}", {}) for n in range(_QUERIES)]
+    for work, queries in ("filter queries", list(_queries())), ("that all match", eager):
+        watcher = Watcher(path, _RUN, since=0)
+        buffers = [watcher.add(text, **filters) for text, filters in queries]
+        began_s = time.perf_counter()
+        watcher.poll()
+        rate = steps / (time.perf_counter() - began_s)
+        _check(empress.open(path)[_RUN], queries, buffers)
+        yield Figure(f"{_QUERIES} {work}", rate, "commits/s", at_least(_RATE))
 
 
-def _queries() -> Iterator[tuple[str, dict[str, Any]]]:
+def _queries() -> Iterator[_Query]:
     for n in range(_QUERIES):
         x, low = 500 + 500 * n / _QUERIES, 8 * (n % 29)
-        yield [
+        shapes: list[_Query] = [
             (f"chunks where max > {x}", {"var": "temperature"}),
             (f"chunks where max > {x} and min < {x}", {"box": np.s_[low : low + 32]}),
             (f"chunks where tag.blob and mean > {x / 2}", {"var": "temperature"}),
             (f"tags where value > {x}", {"tag": "peak"}),
             (f"steps where max > {x}", {"var": "temperature"}),
-        ][n % 5]
+        ]
+        yield shapes[n % len(shapes)]
 
 
-def _check(run: Any, buffers: list[Subscription]) -> None:
-    for (text, filters), buffer in zip(_queries(), buffers, strict=True):
+def _check(run: Any, queries: list[_Query], buffers: list[Subscription]) -> None:
+    for (text, filters), buffer in zip(queries, buffers, strict=True):
         expected = run.query(text, **{"name" if k == "tag" else k: v for k, v in filters.items()})
         found = [step for event in buffer.new() for step in event.rows.values("step")]
         if found != expected.values("step"):

@@ -270,3 +270,29 @@ def test_a_run_that_is_removed_and_made_anew_is_followed_from_its_start(path):
     finished(path, 1)
     assert follower.wait(0)
     assert [entry.record.number for entry in follower.poll()] == [1, 2, 3]
+
+
+def test_thresholds_are_exact_for_every_type(path):
+    blocks = {
+        "half": np.array([0.1, 2049], "f2"),
+        "wide": np.array([2**62 + 1]),
+        "masked": np.ma.masked_all(2, "i4"),
+        "nan": np.array([np.nan]),
+        "far": np.array([-np.inf, np.inf], "f4"),
+        "flag": np.array([True]),
+    }
+    with empress.create(path, "a") as run:
+        for n, (var, block) in enumerate(blocks.items()):
+            with run.step(n):
+                empress.write(var, block)
+                empress.tag("n", 2**62 + n)
+                empress.tag("word", var)
+    values = (0, 0.1, 1, 2049, 2**62, 2**62 + 1, float(2**62), -1e200)
+    columns = "chunks where min", "chunks where max", "chunks where mean", "steps where max"
+    columns += "tags where value", "steps where tag.n"
+    watcher, run = Watcher(path, since=0), empress.open(path)["a"]
+    texts = [f"{c} {op} {x}" for c in columns for op in ("<", ">=", ">", "=") for x in values]
+    buffers = {text: watcher.add(text) for text in texts}
+    watcher.poll()
+    for text, buffer in buffers.items():
+        assert [e.step for e in buffer.new()] == run.query(text).values("step"), text
