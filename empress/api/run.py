@@ -17,7 +17,7 @@ from empress.query import request
 from empress.query.cover import Wanted
 from empress.query.find import Cells
 from empress.query.hits import Chunks, Tags
-from empress.query.reader import Reader
+from empress.query.reader import Reader, portable
 from empress.storage.log import Log
 from empress.storage.snapshot import Snapshot
 from empress.storage.state import RunState
@@ -348,6 +348,15 @@ class Run:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._own_reader.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, here or in another process, is a plain reader of the same snapshot."""
+        return Run, (portable(self._reader, self.name), self.name)
+
+    def _repr_html_(self) -> str:
+        from empress.api.notebook import run_html
+
+        return run_html(self)
 
     def __repr__(self) -> str:
         try:

@@ -7,7 +7,7 @@ from empress.api.run import Params, Run
 from empress.core.errors import UsageError
 from empress.core.table import Table
 from empress.query import request
-from empress.query.reader import FileReader, Reader
+from empress.query.reader import FileReader, Reader, portable
 from empress.storage.layout import is_url, store_path
 
 
@@ -100,6 +100,15 @@ class Store(Mapping[str, Run]):
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, here or in another process, is a plain reader of the same snapshots."""
+        return Store, (portable(self._reader),)
+
+    def _repr_html_(self) -> str:
+        from empress.api.notebook import store_html
+
+        return store_html(self)
 
     def __repr__(self) -> str:
         return f"<store {self.path}: {', '.join(self._reader.names()) or 'no runs'}>"

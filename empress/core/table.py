@@ -44,6 +44,11 @@ class Row:
     def keys(self) -> tuple[str, ...]:
         return self._table.columns
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A row travels without the rest of its table."""
+        table, row = self._table, self._row
+        return type(self), (table._derived(1, lambda name: table[name][row : row + 1]), 0)
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._table.columns]
 
@@ -110,6 +115,16 @@ class Table:
         table = object.__new__(type(self))
         table.__dict__.update(self.__dict__)
         return table
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A table travels as its columns, and needs no catalog where it arrives."""
+        unsent = ("explainer", "_load", "_lists")
+        state = {name: value for name, value in vars(self).items() if name not in unsent}
+        return state | {"_arrays": self.arrays()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Table.__init__(self, self.columns, self._length, self._arrays.__getitem__, self.hidden)
 
     def view(self) -> Self:
         """The same rows and loaded columns, under another object."""
@@ -215,6 +230,12 @@ class Table:
         if self._length > _REPR_ROWS:
             lines.append("...")
         return "\n".join([*lines, f"({self._length:,} row{'s' * (self._length != 1)})"])
+
+    def _repr_html_(self) -> str:
+        from empress.core.markup import table_html
+
+        head = self[:_REPR_ROWS]
+        return table_html(self.columns, [head.values(name) for name in self.columns], len(self))
 
 
 def _stable_order(column: Array, name: str, descending: bool) -> Array:

@@ -1,10 +1,10 @@
 """The one interface behind every handle, and its plainest form: reading the files oneself."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 from empress.core.columns import Array
-from empress.core.errors import StorageError, unknown
+from empress.core.errors import NotFoundError, StorageError, unknown
 from empress.core.table import Table
 from empress.query import cells, engine
 from empress.query.boxread import read_box
@@ -44,12 +44,23 @@ class Reader(Protocol):
     def refresh(self, run: str | None = None) -> None: ...
 
 
+class Pin(NamedTuple):
+    """A snapshot in a few bytes. `identity` tells it from a new run in the same folder."""
+
+    folder: str
+    head: int
+    identity: str
+
+
 class FileReader:
     """Notes each run's newest record on opening, and loads its state when it is first used."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, pins: dict[str, Pin] | None = None) -> None:
         self.path = path
-        self._heads: dict[str, tuple[Log, int]] = {}
+        self._pins = dict(pins or {})
+        self._heads: dict[str, tuple[Log, int]] = {
+            run: (Log(layout.RunFolder(pin.folder)), pin.head) for run, pin in self._pins.items()
+        }
         self._finders: dict[str, Scanner] = {}
         self._covers: dict[str, Covers] = {}
         self.files = OpenFiles()
@@ -60,7 +71,22 @@ class FileReader:
         reader.refresh()
         return reader
 
+    def pins(self, runs: Iterable[str]) -> dict[str, Pin]:
+        return {run: self._pins.get(run) or self._pin(run) for run in runs}
+
+    def _pin(self, run: str) -> Pin:
+        log, head = self._heads[run]
+        try:
+            identity = self._loaded(run).snapshot.state.run
+        except StorageError:
+            identity = ""  # a damaged run must not keep the others from travelling
+        return Pin(log.folder.path, head, identity)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileReader, (self.path, self.pins(self._heads))
+
     def adopt(self, snapshot: Snapshot) -> None:
+        self._pins.pop(snapshot.name, None)
         self._heads[snapshot.name] = snapshot.log, snapshot.state.head
         self._finders[snapshot.name] = Scanner(snapshot)
         self._covers.pop(snapshot.name, None)
@@ -77,6 +103,8 @@ class FileReader:
     def _loaded(self, run: str) -> Scanner:
         if run not in self._finders:
             log, head = self._heads[run]
+            if (pin := self._pins.get(run)) and pin.identity:
+                _check_is_the_same_run(log, pin)
             self._finders[run] = Scanner(Snapshot(log, log.load(head)))
         return self._finders[run]
 
@@ -122,5 +150,33 @@ class FileReader:
         logs = {run: Log(folder) for run, folder in layout.list_runs(self.path).items()}
         heads = {run: (log, log.listing().head) for run, log in logs.items()}
         self._heads = {run: pinned for run, pinned in heads.items() if pinned[1]}
-        self._finders, self._covers = {}, {}
+        self._finders, self._covers, self._pins = {}, {}, {}
         self.close()
+
+
+def _check_is_the_same_run(log: Log, pin: Pin) -> None:
+    if not log.folder.exists():
+        raise NotFoundError(
+            f"there is no run at {pin.folder}; a handle that is sent to another machine "
+            "needs the store at the same path there"
+        )
+    if log.listing().head < pin.head or log.records(pin.head, pin.head)[0].run != pin.identity:
+        raise NotFoundError(
+            f"the run at {pin.folder} has been made anew since this handle was opened; "
+            "open the store again"
+        )
+
+
+def portable(reader: Reader, run: str | None = None) -> Reader:
+    """A reader of the same snapshots, or of one run's, that needs no other rank and can be sent.
+
+    A collective reader has a `local` one. Any other kind is expected to travel as it is.
+    """
+    local = getattr(reader, "local", reader)
+    if not isinstance(local, FileReader):
+        return reader
+    if run is None:
+        return FileReader(local.path, local.pins(local._heads))
+    if run not in local._heads:
+        raise unknown("run", run, local.names(), local.path)
+    return FileReader(local.path, local.pins([run]))
