@@ -1,25 +1,78 @@
-"""Tables out of a store, and tags into one."""
+"""Tables and arrays out of a store, and tags into one."""
 
+import copy
+import functools
+import importlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from empress.api.run import Params, Run
 from empress.api.store import Store
 from empress.api.store import open as open_store
 from empress.core.errors import UsageError
+from empress.core.table import Table
+from empress.query.reader import portable
 
 
 def export(
-    store: Any, out: Any, *, format: str | None = None, run: str | None = None, force: bool = False
+    store: Any,
+    out: Any,
+    *,
+    format: str | None = None,
+    run: str | None = None,
+    var: Any = None,
+    steps: Any = None,
+    hits: Any = None,
+    params: Params = None,
+    fill: Any = None,
+    virtual: bool = False,
+    force: bool = False,
 ) -> None:
-    """Write the tables of `store.sql` as a folder of Parquet files, or as one SQLite file.
+    """Write a run's arrays as hdf5, vtkhdf or xdmf, or the tables of `sql` as parquet or sqlite.
 
-    `store` is a path or an open store. Without `format`, the name `out` tells which.
+    `store` is a path, an open store or a run. Without `format`, the name `out` tells which.
+    The other options are for arrays:
+
+    var, steps: only this variable or these, and only these steps.
+    hits: only these chunks, tag boxes, cells or steps: a table, or a query's text with `params`.
+    fill: stands in for missing cells. By default NaN, or an integer that the variable never has.
+    virtual: for hdf5, point at the store's data files and copy nothing.
     """
-    from empress.interop import export as exporting
+    from empress.interop.export import FORMATS, format_of, publish
 
-    exporting.export(_opened(store)._reader, _path(out), format, run, force)
+    if isinstance(store, Run):
+        if run not in (None, store.name):
+            raise UsageError(f'this is run "{store.name}", not "{run}"; pass its store instead')
+        store, run = Store(portable(store._reader, store.name)), store.name
+    opened, path = _opened(store), _path(out)
+    chosen = format_of(path, format)
+    if virtual and chosen != FORMATS["hdf5"]:
+        raise UsageError("only the format hdf5 has virtual datasets")
+    write = importlib.import_module(chosen.module).write
+    if chosen.holds_arrays:
+        from empress.interop.selection import select
+
+        source = copy.copy(opened[chosen_run(opened, run or _only_run(hits))])  # not collective
+        write = functools.partial(write, select(source, var, steps, hits, params, fill))
+        if virtual:
+            write = functools.partial(write, virtual=True)
+    elif any(option is not None for option in (var, steps, hits, fill)):
+        raise UsageError(
+            "variables, steps, hits and fill apply to arrays, and this format holds whole tables; "
+            "export to a .h5, .vtkhdf or .xdmf"
+        )
+    else:
+        if run is not None:
+            opened._reader.snapshot(run)
+        write = functools.partial(write, opened._reader, run)
+    publish(write, path, opened.path, force)
+
+
+def _only_run(hits: Any) -> str | None:
+    runs = set(hits.values("run")) if isinstance(hits, Table) and "run" in hits else set()
+    return runs.pop() if len(runs) == 1 else None
 
 
 def import_tags(
@@ -55,10 +108,12 @@ def import_tags(
     return len(sheet.places)
 
 
-def chosen_run(store: Store, run: str | None) -> str:
+def chosen_run(store: Store, run: str | None, option: str = "--run") -> str:
     """A store's only run needs no naming."""
     if run is None and len(store) != 1:
-        raise UsageError(f"say which run with --run: {store.path} has {', '.join(store) or 'none'}")
+        raise UsageError(
+            f"say which run with {option}: {store.path} has {', '.join(store) or 'none'}"
+        )
     return next(iter(store)) if run is None else run
 
 

@@ -1,42 +1,46 @@
 """Writing a store in another format: whole or not at all, and over nothing by accident."""
 
-import importlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from empress.core.errors import UsageError, unknown
-from empress.query.reader import Reader
 from empress.storage import disk
 
 
 class Format(NamedTuple):
-    """`module` has `write(reader, run, path)`, which makes a file, or a folder of such files."""
+    """`module` has a `write`, which makes a file or a folder of files.
+
+    That is `write(selection, path)` for arrays, and `write(reader, run, path)` for the catalog.
+    """
 
     module: str
     suffixes: tuple[str, ...]
+    holds_arrays: bool = False
 
 
 FORMATS = {
     "parquet": Format("empress.interop.to_parquet", (".parquet", "")),
     "sqlite": Format("empress.interop.to_sqlite", (".db", ".sqlite", ".sqlite3")),
+    "hdf5": Format("empress.interop.to_hdf5", (".h5", ".hdf5"), True),
+    "vtkhdf": Format("empress.interop.to_vtkhdf", (".vtkhdf",), True),
+    "xdmf": Format("empress.interop.to_xdmf", (".xdmf",), True),
 }
 
 
-def export(reader: Reader, out: Path, format: str | None, run: str | None, force: bool) -> None:
-    module = _format(out, format).module
-    if run is not None:
-        reader.snapshot(run)
-    if out.resolve().is_relative_to(Path(reader.path).resolve()):
-        raise UsageError(f"{out} lies in the store {reader.path}; export to another place")
+def publish(write: Callable[[Path], None], out: Path, store: str, force: bool) -> None:
+    """Let `write` make the output under another name, and then move it into place."""
+    if out.resolve().is_relative_to(Path(store).resolve()):
+        raise UsageError(f"{out} lies in the store {store}; export to another place")
     _check_is_free(out, force)
     with (
         disk.failing_to("write", str(out)),
         tempfile.TemporaryDirectory(prefix=".empress-export-", dir=out.parent) as scratch,
     ):
         new, old = Path(scratch, "new"), Path(scratch, "old")
-        importlib.import_module(module).write(reader, run, new)
+        write(new)
         for path in (*new.glob("*"), new):
             disk.sync(str(path))
         _check_is_free(out, force)
@@ -52,7 +56,7 @@ def export(reader: Reader, out: Path, format: str | None, run: str | None, force
             raise
 
 
-def _format(out: Path, name: str | None) -> Format:
+def format_of(out: Path, name: str | None) -> Format:
     if name is not None:
         if name not in FORMATS:
             raise unknown("format", name, FORMATS)
