@@ -11,7 +11,7 @@ from empress.core.columns import Array
 from empress.core.errors import FormatError, StorageError
 from empress.query import read
 from empress.query.read import Location
-from empress.storage import layout, salvage
+from empress.storage import layout, purged, salvage
 from empress.storage.batch import Batch
 from empress.storage.datareader import DataFile, Source, open_source
 from empress.storage.layout import RunFolder
@@ -173,6 +173,7 @@ class _Checker:
     def _check_by_own_index(self, commit: Commit) -> None:
         """Where the catalog cannot list a step's chunks, its files can."""
         names = [layout.data_name(commit.tx, writer) for writer in commit.files]
+        names = [name for name in names if not purged.is_purged(f"{self._folder.data}/{name}")]
         sealed = salvage.describe(self._folder, commit.tx, names)
         self.found += (Damage(fault, commit.step) for fault in sealed.faults)
         for var, found in sealed.rows.items():
@@ -185,6 +186,8 @@ class _Checker:
         for chunk in locations(self._folder, commit, var, dtype, rows, self._links):
             by_source.setdefault(chunk.source, []).append(chunk)
         for text, chunks in by_source.items():
+            if not commit.indexed and purged.is_purged(Source.parse(text).path):
+                continue  # away on purpose; its copy is checked when it is recalled
             try:
                 with open_source(text) as file:
                     if file.path not in self._unreported_bytes:

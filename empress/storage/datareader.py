@@ -11,6 +11,7 @@ import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, StorageError, require
+from empress.storage import purged
 from empress.storage.datafile import IDENTITY_BYTES, SEAL, identity, index_checksum
 from empress.storage.foreign import ForeignSource
 from empress.storage.hdf5 import SUPERBLOCK_BYTES
@@ -53,7 +54,7 @@ class DataFile:
         self._dataset: tuple[str, Any] = ("", None)
         with self:
             try:
-                self._descriptor = os.open(self.path, os.O_RDONLY)
+                self.path, self._descriptor = purged.open_data(self.path)
             except FileNotFoundError:
                 raise self.damaged("it is missing") from None
             status = os.fstat(self._descriptor)
