@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from empress.api.exchange import export as export
     from empress.api.exchange import import_tags as import_tags
     from empress.api.run import Run as Run
+    from empress.api.stitching import import_stitch as import_stitch
     from empress.api.store import Store as Store
     from empress.api.store import open as open
     from empress.api.writing import WritableRun as WritableRun

@@ -9,7 +9,7 @@ import numpy as np
 from empress.core import changes, stats, visibility
 from empress.core.box import Box, Index
 from empress.core.columns import Array
-from empress.core.visibility import Hole
+from empress.core.visibility import Hole, within
 from empress.query import patchwork, stitched
 from empress.query.scan import Scanner
 from empress.server.claims import Intent
@@ -104,11 +104,11 @@ class _Ground:
         changed = np.empty(new.shape, bool)
         shown, holes = visibility.showing(self._boxes, [window])
         for row, start, stop in shown:
-            here, known = _within(start, stop, window[0]), self._windows[row]
-            old = self._known[known][_within(start, stop, known[0])]
+            here, known = within(start, stop, window[0]), self._windows[row]
+            old = self._known[known][within(start, stop, known[0])]
             changed[here] = changes.differing(new[here], old)
         for start, stop in holes:
-            here = (*_within(start, stop, window[0]), ...)
+            here = (*within(start, stop, window[0]), ...)
             changed[here] = changes.differing(new[here], self._read(start, stop))
         return changed
 
@@ -125,7 +125,3 @@ class _Ground:
 
 def _moved(start: Index, part: tuple[slice, ...]) -> Index:
     return tuple([at + axis.start for at, axis in zip(start, part, strict=True)])
-
-
-def _within(start: Index, stop: Index, corner: Index) -> tuple[slice, ...]:
-    return tuple(map(slice, map(operator.sub, start, corner), map(operator.sub, stop, corner)))

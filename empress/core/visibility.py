@@ -6,6 +6,7 @@ so a box that is wholly hidden costs no Python at all.
 """
 
 import functools
+import operator
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
@@ -40,6 +41,11 @@ def as_boxes(found: Iterable[Hole], ndim: int) -> Boxes:
     corners = [(*start, *stop) for start, stop in found]
     edges = np.array(corners, np.int64).reshape(len(corners), 2 * ndim)
     return Boxes(edges[:, :ndim], edges[:, ndim:])
+
+
+def within(start: Index, stop: Index, corner: Index) -> tuple[slice, ...]:
+    """A box as an index into an array that begins at `corner`."""
+    return tuple(map(slice, map(operator.sub, start, corner), map(operator.sub, stop, corner)))
 
 
 def _fill(boxes: Boxes, first_row: int, holes: list[Hole], pieces: list[Piece]) -> list[Hole]:
