@@ -296,3 +296,24 @@ def test_thresholds_are_exact_for_every_type(path):
     watcher.poll()
     for text, buffer in buffers.items():
         assert [e.step for e in buffer.new()] == run.query(text).values("step"), text
+
+
+def test_removing_a_tag_is_an_event_and_may_make_a_match(path):
+    run = finished(path, 2)
+    run.tag("seen", True, step=1)
+    head = Follower(path, since=None).cursor
+    run.untag("seen", step=1)
+    found = outline(run.watch("steps where not tag.seen", since=head))
+    assert found == [("untag", None), ("match", 1)]
+    assert list(run.watch("steps", since=head)) == []
+
+
+def test_a_store_is_watched_past_a_close_and_into_new_runs(path):
+    finished(path, 1)
+    events = empress.open(path).watch("steps where tag.energy >= 0", timeout=60)
+    assert next(events).run == "a"
+    with empress.create(path, "b") as run, run.step(0):
+        empress.tag("energy", "of another type")
+    finished(path, 1, "c")
+    assert next(events).run == "c"
+    assert events.cursor == {"a": 3, "b": 3, "c": 2}
