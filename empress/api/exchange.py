@@ -14,6 +14,7 @@ from empress.api.store import open as open_store
 from empress.core.errors import UsageError
 from empress.core.table import Table
 from empress.query.reader import portable
+from empress.storage.layout import is_url
 
 
 def export(
@@ -50,6 +51,8 @@ def export(
     chosen = format_of(path, format)
     if virtual and chosen != FORMATS["hdf5"]:
         raise UsageError("only the format hdf5 has virtual datasets")
+    if virtual and is_url(opened.path):
+        raise UsageError(f"virtual datasets point at files, and {opened.path} is a URL")
     write = importlib.import_module(chosen.module).write
     if chosen.holds_arrays:
         from empress.interop.selection import select

@@ -40,6 +40,7 @@ class Backend(xarray.backends.BackendEntrypoint):  # type: ignore[misc]
         *,
         drop_variables: Any = None,
         mask_and_scale: bool = True,
+        decode_times: Any = None,  # often passed out of habit; our times are plain numbers
         run: str | None = None,
         steps: Any = None,
         group: str | None = None,

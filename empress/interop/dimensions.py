@@ -11,6 +11,9 @@ from empress.interop.fields import Field
 
 OWN_NAMES = ("step", "time")
 
+DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
+"""The names that tell whether an axis runs along x, y or z."""
+
 _MAX_LABELS = 2**24  # labels are held in memory, unlike the values
 
 

@@ -5,6 +5,7 @@ unwritten. The array therefore spans the `hull` of all steps, and some of its ce
 Everything here goes through a run's public methods, so it holds for any kind of run.
 """
 
+import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,10 +56,10 @@ class Field:
     def ndim(self) -> int:
         return len(self.hull.start)
 
-    def readable(self, step: int) -> Box | None:
+    def readable(self, step: int, wanted: Box | None = None) -> Box | None:
         """Outside its bounds, a stitched variable without a shape still reads as its fill."""
         unbounded = self.is_stitched and not self.is_shaped and step in self.bounds
-        return self.hull if unbounded else self.bounds.get(step)
+        return (wanted or self.hull) if unbounded else self.bounds.get(step)
 
     def coordinate(self, axis: int) -> Coordinate | None:
         """None too where a variable without a shape has outgrown the points of its axis."""
@@ -79,23 +80,33 @@ def survey(run: Readable, var: str, steps: Sequence[int]) -> Field | None:
     info = run.variables[var]
     if info.summary:
         raise not_stored(var)
-    is_stitched = bool(getattr(info, "stitch", False))
-    try:
-        written = run.steps(var=var, steps=None if is_stitched else steps).values("step")
-    except NotFoundError:  # it is only defined
-        return None
-    shapes = {step: info.shape_at(step) for step in written}
-    shapeless = [step for step, shape in shapes.items() if shape is None]
-    seen = _written_bounds(run.chunks(var, steps=shapeless)) if shapeless else {}
-    origin = (0,) * (info.ndim or 0)
-    boxes = {shape: Box(origin, shape or origin) for shape in set(shapes.values())}
-    bounds = {step: seen.get(step, boxes[shape]) for step, shape in shapes.items()}
-    if is_stitched:
-        bounds = _carried_forward(bounds, steps, accumulate=bool(shapeless))
+    bounds, is_shaped = (_stitched if info.stitch else _plain)(run, info, steps)
     if not bounds:
         return None
     hull = hull_of(set(bounds.values()))
-    return Field(var, info.dtype, info.units, info.axes, bounds, hull, not shapeless, is_stitched)
+    return Field(var, info.dtype, info.units, info.axes, bounds, hull, is_shaped, info.stitch)
+
+
+def _plain(run: Readable, info: Any, steps: Sequence[int]) -> tuple[dict[int, Box], bool]:
+    """As `bounds_at` for each step, but with one scan for all."""
+    try:
+        written = run.steps(var=info.name, steps=steps).values("step")
+    except NotFoundError:  # it is only defined
+        written = []
+    shapes = {step: info.shape_at(step) for step in written}
+    shapeless = [step for step, shape in shapes.items() if shape is None]
+    seen = _written_bounds(run.chunks(info.name, steps=shapeless)) if shapeless else {}
+    origin = (0,) * (info.ndim or 0)
+    boxes = {shape: Box(origin, shape or origin) for shape in set(shapes.values())}
+    return {step: seen.get(step, boxes[shape]) for step, shape in shapes.items()}, not shapeless
+
+
+def _stitched(run: Readable, info: Any, steps: Sequence[int]) -> tuple[dict[int, Box], bool]:
+    bounds = {}
+    for step in steps:
+        with contextlib.suppress(NotFoundError):  # before its first write
+            bounds[step] = info.bounds_at(step)
+    return bounds, info.shape is not None
 
 
 def _written_bounds(chunks: Any) -> dict[int, Box]:
@@ -105,18 +116,6 @@ def _written_bounds(chunks: Any) -> dict[int, Box]:
     start = np.minimum.reduceat(chunks["start"], firsts).tolist()
     stop = np.maximum.reduceat(chunks["stop"], firsts).tolist()
     return dict(zip(steps.tolist(), map(Box, start, stop), strict=True))
-
-
-def _carried_forward(
-    written: dict[int, Box], steps: Sequence[int], accumulate: bool
-) -> dict[int, Box]:
-    bounds, wanted, latest = {}, set(steps), None
-    for step in sorted(wanted | written.keys()):
-        if (box := written.get(step)) is not None:
-            latest = hull_of([latest, box]) if accumulate and latest is not None else box
-        if latest is not None and step in wanted:
-            bounds[step] = latest
-    return bounds
 
 
 def hull_of(boxes: Iterable[Box]) -> Box:
@@ -145,7 +144,7 @@ def relative(box: Box, outer: Box) -> tuple[slice, ...]:
 
 def read_filled(run: Readable, field: Field, step: int, box: Box, fill: Array) -> Array:
     """Any box, in the type of `fill`, which stands in for the cells that are missing."""
-    if (inside := common(box, field.readable(step))) is None:
+    if (inside := common(box, field.readable(step, box))) is None:
         return np.full(box.shape, fill)
     values = _read_inside(run, field, step, inside, fill)
     if inside == box:

@@ -25,8 +25,8 @@ def value_range(run: Readable, field: Field) -> tuple[int, int]:
     chunks = _chunks(run, field)
     known = chunks[chunks["cells"] > chunks["masked"]]
     ends = [int(end(known[name])) for name, end in (("min", np.min), ("max", np.max)) if known]
-    if field.is_stitched and (fill := getattr(run.variables[field.name], "fill", None)) is not None:
-        ends.append(int(fill))
+    if field.is_stitched:
+        ends.append(int(run.variables[field.name].fill))
     return min(ends, default=0), max(ends, default=0)
 
 

@@ -8,13 +8,12 @@ import numpy as np
 from empress.core.box import Index
 from empress.core.columns import Array
 from empress.core.coordinates import Coordinate
-from empress.interop.dimensions import free_name
+from empress.interop.dimensions import DIRECTIONS, free_name
 from empress.interop.fields import Field, relative
 from empress.interop.selection import Selection
 
 _MAX_COMPONENTS = 9
 _MAX_EXTENT = 2**31 - 1
-_DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
 _EVENNESS = 1e-4  # of a cell: points that were stored as float32 still count as even
 
 
@@ -101,7 +100,7 @@ def _problem(field: Field) -> str | None:
 def _directions(field: Field) -> list[int]:
     """Which of x, y and z each axis is: by its name if that tells, and otherwise in order."""
     names = [axis.name.lower() for axis in field.axes or ()][:3] or [""] * min(field.ndim, 3)
-    named: list[Any] = [_DIRECTIONS.get(name) for name in names]
+    named: list[Any] = [DIRECTIONS.get(name) for name in names]
     told = [way for way in named if way is not None]
     if len(set(told)) < len(told):
         return list(range(len(names)))

@@ -1,5 +1,6 @@
 """The one interface behind every handle, and its plainest form: reading the files oneself."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -170,11 +171,11 @@ def _check_is_the_same_run(log: Log, pin: Pin) -> None:
 def portable(reader: Reader, run: str | None = None) -> Reader:
     """A reader of the same snapshots, or of one run's, that needs no other rank and can be sent.
 
-    A collective reader has a `local` one. Any other kind is expected to travel as it is.
+    A collective reader has a `local` one. Any other kind knows how to copy itself.
     """
     local = getattr(reader, "local", reader)
     if not isinstance(local, FileReader):
-        return reader
+        return copy.copy(reader)
     if run is None:
         return FileReader(local.path, local.pins(local._heads))
     if run not in local._heads:
