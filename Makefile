@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Ranks that outnumber the cores should yield to each other rather than spin.
 export MPIR_CVAR_ENABLE_HEAVY_YIELD = 1
 
-.PHONY: demo test test-slurm soak soak-slurm lint bench clean
+.PHONY: demo test test-browser test-slurm soak soak-slurm lint bench clean
 
 demo: $(VENV)/.demo
 	examples/demo.sh
@@ -12,6 +12,10 @@ demo: $(VENV)/.demo
 test: lint
 	pytest --ignore tests/mpi
 	timeout 600 mpiexec -n 5 python -m pytest --with-mpi -p no:cacheprovider -q tests/mpi
+
+# Needs chromium and chromedriver on the PATH.
+test-browser: $(VENV)/.dev
+	pytest tests/browser
 
 # These two start a Slurm cluster of their own, and so need Debian and root.
 test-slurm: $(VENV)/.dev

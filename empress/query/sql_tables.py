@@ -47,6 +47,7 @@ TABLES: dict[str, dict[str, str]] = {
         "mean": REAL,
         "nans": INTEGER,
         "cells": INTEGER,
+        "masked": INTEGER,
         "dtype": TEXT,
         "min_int": WHOLE,
         "max_int": WHOLE,

@@ -18,6 +18,7 @@ from empress.remote import bulk, tables
 from empress.remote.door import HEADERS, Door, Reply, unless_gone
 from empress.remote.limits import Limits
 from empress.remote.messages import ARROW, BINARY, CHECKSUM, Pin, Read, Text
+from empress.remote.page import routes as page
 from empress.remote.scheduler import Scheduler
 from empress.remote.shelf import Shelf
 from empress.remote.workers import Workers
@@ -45,6 +46,7 @@ class Service:
             Route("/v1/ask", guarded(self._ask), methods=["POST"]),
             Route("/v1/query", guarded(self._query), methods=["POST"]),
             Route("/v1/read", guarded(self._read), methods=["POST"]),
+            *page.routes(self),
             Route("/{other:path}", guarded(_no_such_route)),
         ]
         return Starlette(routes=routes, lifespan=self._lifespan)
