@@ -3,7 +3,7 @@
 #
 #   module load python openmpi
 
-if [ -z "${VIRTUAL_ENV:-}" ] && ! command -v empress >/dev/null; then
+if ! command -v empress >/dev/null; then
     source .venv/bin/activate
 fi
 

@@ -7,7 +7,7 @@ import empress
 from tests.slurm.cluster import SMALL, right_flag
 
 ONE_RANK_DIES = """
-import os, signal, sys
+import os, signal, time
 from mpi4py import MPI
 import empress
 
@@ -21,6 +21,7 @@ with empress.create("hot_spots.empress", timeout=4) as run:
                     os.kill(os.getpid(), signal.SIGKILL)
         except empress.AbortedError as error:
             print(f"survivor {rank} misses {list(error.ranks)}: {error}", flush=True)
+            time.sleep(2)  # the first to raise ends the job
             raise
 """
 
@@ -53,7 +54,8 @@ def test_the_survivors_name_a_killed_rank_and_end_the_job(cluster):
     (cluster.cwd / "job.py").write_text(ONE_RANK_DIES)
     job = cluster.run("srun", right_flag(), "-N4", sys.executable, "job.py")
     assert job.returncode != 0
-    assert sorted(re.findall(r"survivor (\d) misses \[2\]", job.stdout)) == ["0", "1", "3"]
+    if right_flag() != "--mpi=pmix":  # with which Slurm ends every rank at once
+        assert sorted(re.findall(r"survivor (\d) misses \[2\]", job.stdout)) == ["0", "1", "3"]
     assert empress.open(cluster.store)["run"].last_step == 0
 
 
