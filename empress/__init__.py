@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from empress.api.care import verify as verify
     from empress.api.exchange import export as export
     from empress.api.exchange import import_tags as import_tags
+    from empress.api.indexing import index as index
+    from empress.api.indexing import relink as relink
     from empress.api.plotting import plot_slice as plot_slice
     from empress.api.plotting import plot_statistic as plot_statistic
     from empress.api.run import Run as Run

@@ -208,7 +208,7 @@ class _Rebuild:
     def _measured(self, commit: Commit, var: str, rows: Array) -> Rows:
         variable, tiles = commit.variables[var], []
         for position, chunk in enumerate(
-            locations(self._folder, commit, var, variable.dtype, rows)
+            locations(self._folder, commit, var, variable.dtype, rows, {})
         ):
             row = rows[position : position + 1]
             try:

@@ -1,7 +1,7 @@
 """Checking every checksum of a run, and carrying on past each fault."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from empress.query.read import Location
 from empress.storage import layout, purged, salvage
 from empress.storage.batch import Batch
 from empress.storage.datareader import DataFile, Source, open_source
+from empress.storage.foreign import Links
 from empress.storage.layout import RunFolder
 from empress.storage.log import Listing, Log, Span
 from empress.storage.records import Commit, damaged
@@ -66,7 +67,7 @@ def locations(
     var: str,
     dtype: str,
     rows: Any,
-    links: Mapping[str, str] = {},
+    links: Links = {},
 ) -> Iterator[Location]:
     """Where some chunks of one commit lie. `rows` gives their columns by name."""
     assert commit.step is not None
@@ -95,7 +96,7 @@ class _Checker:
         self._advance = advance
         self._unreported_bytes: dict[str, int] = {}  # of each data file that has been opened
         self._bad_indexes: set[str] = set()
-        self._links: Mapping[str, str] = {}
+        self._links: Links = {}
 
     def check_run(self) -> None:
         data = salvage.files_by_transaction(self._folder.data)

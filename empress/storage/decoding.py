@@ -23,7 +23,7 @@ _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coord
 
 
 class Decoding(Struct, frozen=True, omit_defaults=True):
-    """Numbers are text, for JSON has no infinity. Packing keeps its types, which set the result's."""
+    """Numbers are text, for JSON has no infinity. The packing's types set the result's."""
 
     unsigned: bool = False
     missing: tuple[str, ...] = ()

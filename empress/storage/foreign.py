@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Mapping
+from typing import TypeAlias
 from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
@@ -40,15 +41,15 @@ class Original(Struct, frozen=True):
     @property
     def key(self) -> str:
         """Its name among a run's links."""
-        return f"{self.fingerprint} {self.path}"
+        return f"{self.fingerprint} {self.modified_ns} {self.path}"
 
     def seen_from(self, folder: str) -> "Original":
         return replace(self, path=encoded(os.path.relpath(self.location, folder)))
 
-    def resolved(self, folder: str, links: Mapping[str, str]) -> "Original":
+    def resolved(self, folder: str, links: "Links") -> "Original":
         """The recorded file, with the absolute path at which it should be now."""
-        path = links.get(self.key, self.path)
-        return replace(self, path=os.path.normpath(os.path.join(encoded(folder), path)))
+        now = links.get(self.key, self)
+        return replace(now, path=os.path.normpath(os.path.join(encoded(folder), now.path)))
 
     def resembles(self, other: "Original") -> bool:
         return (self.size_bytes, self.fingerprint) == (other.size_bytes, other.fingerprint)
@@ -74,6 +75,10 @@ class Original(Struct, frozen=True):
             f"{self.location} has changed since it was indexed: {evidence}; "
             "restore it, or index it again with --update (update=True)"
         )
+
+
+Links: TypeAlias = Mapping[str, Original]
+"""Files that have moved or been copied, by the `key` that they were recorded with."""
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -105,8 +110,9 @@ class Indexed(Struct, frozen=True, omit_defaults=True):
     fields: dict[str, Field]
     part: int = 0
     parts: int = 1
+    time_units: str | None = None
 
-    def source(self, var: str, folder: str, links: Mapping[str, str]) -> "ForeignSource":
+    def source(self, var: str, folder: str, links: Links) -> "ForeignSource":
         field = self.fields[var]
         return ForeignSource(
             tuple(self.files[n].resolved(folder, links) for n in field.files), field

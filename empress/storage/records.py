@@ -9,7 +9,7 @@ from empress.core.errors import DamagedError
 from empress.core.text import size_text
 from empress.core.values import TagType
 from empress.core.variable import Definition, Variable
-from empress.storage.foreign import Indexed
+from empress.storage.foreign import Indexed, Original
 from empress.storage.layout import FORMAT, check_format
 from empress.storage.process import this_process
 
@@ -78,7 +78,7 @@ class Commit(_Record, frozen=True, kw_only=True):
     files: dict[int, int] = {}
     shards: dict[int, int] = {}
     indexed: Indexed | None = None
-    links: dict[str, str] = {}  # where indexed files are now, by `Original.key`
+    links: dict[str, Original] = {}  # where indexed files are now, by `Original.key`
 
     def summary(self) -> str:
         parts = [] if self.rewind is None else [f"supersedes the steps from {self.rewind} on"]

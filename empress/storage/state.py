@@ -12,6 +12,7 @@ from empress.core.coordinates import Coordinate
 from empress.core.errors import ConflictError
 from empress.core.values import TagType, wrong_type
 from empress.core.variable import Definition, Variable, check_same_type
+from empress.storage.foreign import Original
 from empress.storage.layers import Layers
 from empress.storage.layout import is_job, split_transaction
 from empress.storage.records import Abort, Close, Commit, Fence, Job, Record, Removals, Supersede
@@ -49,7 +50,7 @@ class RunState(msgspec.Struct):
     tag_floors: dict[str, int] = {}
     aborted: dict[str, int] = {}  # the newest aborted serial number of each job
     stitched: dict[str, Layers] = {}
-    links: dict[str, str] = {}  # where indexed files have moved to
+    links: dict[str, Original] = {}  # where indexed files have moved to
 
     def copy(self) -> "RunState":
         """The arrays are shared: they are replaced, never changed."""

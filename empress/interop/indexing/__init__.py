@@ -1,0 +1,1 @@
+"""Indexing HDF5 and NetCDF-4 files where they lie."""
