@@ -22,6 +22,7 @@ class Size:
     large_kib: int = _knob("the largest chunks of a timed step")
     read_mib: int = _knob("a step that the patterns read, over all variables")
     read_chunks: int = _knob("chunks of each variable that the patterns read")
+    find_mib: int = _knob("the variable whose cells are searched")
     paper_kb: int = _knob("the chunks behind the metadata's share of write time")
     tag_ranks: int = _knob("logical ranks behind the tag queries and the catalog's size")
     writers: int = _knob("logical writers for each server, in intake and weak scaling")
@@ -30,9 +31,9 @@ class Size:
 
 
 SIZES = {
-    "tiny": Size(1, 1, 64, 1, 8, 100, 27, 8, 64, 20),
-    "small": Size(3, 32, 2048, 32, 27, 4000, 512, 125, 8000, 1000),
-    "full": Size(3, 256, 16384, 320, 64, 40_000, 4096, 1000, 100_000, 10_000),
+    "tiny": Size(1, 1, 64, 1, 8, 1, 100, 27, 8, 64, 20),
+    "small": Size(3, 32, 2048, 32, 27, 64, 4000, 512, 125, 8000, 1000),
+    "full": Size(3, 256, 16384, 320, 64, 1024, 40_000, 4096, 1000, 100_000, 10_000),
 }
 
 

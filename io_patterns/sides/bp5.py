@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from io_patterns.harness.checks import Row
+from io_patterns.harness.checks import Columns, Row
 from io_patterns.harness.files import files_in, sync
+from io_patterns.sides import reference
 from io_patterns.sides.format import Format, Job, Read, WriteStep, stored_by
 from io_patterns.workload.fields import Block
 from io_patterns.workload.grid import Array, Box, corners, shape_of
@@ -105,6 +106,19 @@ def chunks_above(path: Path, query: Path) -> list[Any]:
             found.append(bindings.Query(str(query), engine).GetResult())
             engine.EndStep()
     return found
+
+
+def cells_above(path: Path, query: Path, var: str, bound: float) -> Columns:
+    """Open, find the first step's blocks that may match, read them, and scan them."""
+    with _opened(path, "Read") as (io, engine):
+        engine.BeginStep()
+        variable, blocks = io.InquireVariable(var), []
+        for start, size in bindings.Query(str(query), engine).GetResult():
+            variable.SetSelection((start, size))
+            blocks.append((start, np.empty(size, _DTYPES[variable.Type()])))
+            engine.Get(variable, blocks[-1][1])
+        engine.EndStep()
+    return reference.cells_above(blocks, bound)
 
 
 def as_rows(found: list[Any]) -> list[Row]:

@@ -54,6 +54,10 @@ def chunks_above(path: Path, var: str, bound: float) -> Columns:
     return fetch(hits, "step", "start", "stop")
 
 
+def cells_above(path: Path, var: str, bound: float) -> empress.Table:
+    return open_run(path).find(f"{var} > $x", params={"x": bound})
+
+
 class Catalog:
     def __init__(self, path: Path) -> None:
         self._run = open_run(path)

@@ -1,6 +1,6 @@
 """NumPy's answers, from the workload alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -68,3 +68,13 @@ class Catalog:
     def read_hits(self, tag: str, step: int, var: str, box: Box) -> list[Array]:
         values = self._workload.cells(step, var, self._grid.whole)
         return [values[box_of(b[:3], b[3:])] for b in rows(self.boxes(tag, step, var, box))]
+
+
+def cells_above(blocks: Iterable[tuple[Sequence[int], Array]], bound: float) -> Columns:
+    """The indices and values that pass a bound, by a scan of blocks with their starts."""
+    indices, found = [], []
+    for start, values in blocks:
+        flat = np.flatnonzero(values > bound)
+        indices.append(np.column_stack(np.unravel_index(flat, values.shape)) + start)
+        found.append(values.ravel()[flat])
+    return Columns([np.concatenate(indices), np.concatenate(found)])

@@ -1,33 +1,12 @@
-"""These tests start a real Slurm cluster, which needs Debian and root.
-
-They run only when this folder, or a file in it, is named, and then they fail without a cluster.
-Any other run says at its end that it left them out.
-"""
+"""These tests start a real Slurm cluster, which needs Debian and root."""
 
 import shutil
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from tests.jobs.launch import ROOT, launch, output_of
 from tests.slurm.cluster import SCRIPT, Cluster
-
-HERE = Path(__file__).parent
-
-
-def is_asked_for(config):
-    paths = (config.invocation_params.dir / arg.partition("::")[0] for arg in config.args)
-    return any(path.resolve().is_relative_to(HERE.resolve()) for path in paths)
-
-
-def pytest_ignore_collect(config):
-    return None if is_asked_for(config) else True
-
-
-def pytest_terminal_summary(terminalreporter, config):
-    if not is_asked_for(config):
-        terminalreporter.write_line("not run: tests/slurm, which needs root; see make test-slurm")
 
 
 @pytest.fixture(scope="session")
