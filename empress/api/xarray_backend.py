@@ -61,7 +61,10 @@ class Backend(xarray.backends.BackendEntrypoint):  # type: ignore[misc]
         names = _shown_names(opened, group, drop_variables)
         fields = [field for var in names if (field := survey(opened, var, numbers))]
         dims = dimensions(fields)
-        coords = {"step": ("step", table["step"].copy()), "time": ("step", table["time"].copy())}
+        coords: dict[str, Any] = {
+            "step": ("step", table["step"].copy()),
+            "time": ("step", table["time"].copy()),
+        }
         for field in fields:
             for dim in dims[field.name]:
                 is_plain = dim.coordinate is None and field.is_shaped  # labels would say nothing
@@ -100,6 +103,7 @@ class _Handles:
         return self._threads.run
 
     def close(self) -> None:
+        self._run._reader.close()
         self._threads = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:

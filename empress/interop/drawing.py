@@ -83,7 +83,7 @@ def _tick_whole_indices(axis: Any, side: Side) -> None:
 def _draw_boxes(ax: Any, picture: Slice, outlines: bool) -> None:
     legend = []
 
-    def layer(label: str, boxes: Array, colour: str, width: float, dashes: str = "-") -> None:
+    def layer(label: str, boxes: Array, colour: str, width: float, dashes: Any = "-") -> None:
         style: dict[str, Any] = {"edgecolor": colour, "linewidth": width, "linestyle": dashes}
         if len(boxes):
             ax.add_collection(_rectangles(ax, boxes, style), autolim=False)
@@ -91,13 +91,13 @@ def _draw_boxes(ax: Any, picture: Slice, outlines: bool) -> None:
 
     if outlines:
         layer("chunks", picture.outlines, _OUTLINE, 0.6)
-    layer("hits", picture.hits, _HIT, 3.5)
+    layer("hits", picture.hits, _HIT, 3)
     if picture.hit_cells is not None and picture.hit_cells.any():
         legend.append(("hits", Patch(color=_HIT, alpha=0.6)))
     listed = len(legend) + _MAX_LEGEND_TAGS
     for tag, colour in zip(picture.tags, itertools.cycle(_TAG_COLOURS)):
         value = "" if tag.values[1:] or tag.values[0] is None else f" = {cell_text(tag.values[0])}"
-        layer(f"tag.{cell_text(tag.name)}{value}", tag.boxes, colour, 1.0, "--")
+        layer(f"tag.{cell_text(tag.name)}{value}", tag.boxes, colour, 1.1, (0, (3, 4)))
     _legend(ax, legend[:listed])
 
 

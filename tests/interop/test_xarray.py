@@ -120,7 +120,8 @@ if __name__ == "__main__":
         run = empress.open(sys.argv[1])["odd"]
         print(float(xarray.open_dataset(run, chunks={}).heat.sum()))
         print(sum(client.gather(client.map(lambda c: c.read().sum(), list(run.chunks("heat"))))))
-        print(client.submit(lambda r: sum(r.read("heat", n).sum() for n in (0, 10, 20)), run).result())
+        total = client.submit(lambda r: sum(r.read("heat", n).sum() for n in (0, 10, 20)), run)
+        print(total.result())
 """
 
 
