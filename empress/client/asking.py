@@ -21,7 +21,7 @@ from empress.query.cells import Probe
 from empress.query.cover import Cover, Covers, Wanted
 from empress.query.hits import Chunks, Tags
 from empress.query.mosaic import Mosaic
-from empress.query.patchwork import is_patchwork
+from empress.query.patchwork import Patchwork, is_patchwork
 from empress.query.reader import FileReader
 from empress.query.request import Query
 from empress.query.rows import Part
@@ -269,9 +269,11 @@ class ServerReader:
         wanted, reply = self._collectively(build, False)
         cover = reply.cover
         assert cover is not None
-        found = reply.found()
-        if not is_patchwork(found):
-            found = Mosaic(found, len(cover.box.start), np.dtype(cover.dtype).itemsize)
+        found, itemsize = reply.found(), np.dtype(cover.dtype).itemsize
+        if is_patchwork(found):
+            found = Patchwork(found, cover.box, itemsize, cover.step)
+        else:
+            found = Mosaic(found, len(cover.box.start), itemsize)
         return read_box(wanted.var, cover, found, out, fill, self.local.files)
 
     def close(self) -> None:
@@ -312,8 +314,7 @@ class ServerReader:
             finders = [_FanOut(self._servers, self.snapshot(run)) for run in runs]
             if isinstance(request, Wanted):
                 cover, mosaic = Covers(finders[0]).cover(request)
-                chunks = mosaic.chunks if isinstance(mosaic, Mosaic) else mosaic
-                return [wire.encode(_Reply.of(chunks, cover))] * count
+                return [wire.encode(_Reply.of(mosaic.chunks, cover))] * count
             is_search = request.subject == "cells"
             found = (
                 list(cells.plan(request, finders)) if is_search else engine.answer(request, finders)

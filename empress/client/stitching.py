@@ -10,7 +10,8 @@ from empress.core import changes, stats, visibility
 from empress.core.box import Box, Index
 from empress.core.columns import Array
 from empress.core.visibility import Hole, within
-from empress.query import patchwork, stitched
+from empress.query import stitched
+from empress.query.patchwork import Patchwork
 from empress.query.scan import Scanner
 from empress.server.claims import Intent
 from empress.storage.datareader import OpenFiles
@@ -118,8 +119,10 @@ class _Ground:
             return self._fill
         box = Box(start, stop)
         old = np.empty(box.shape, self._fill.dtype)
-        pieces = stitched.pieces(self._finder, self._var, self._layers, box, self._fill)
-        patchwork.paint(pieces, box, old, OpenFiles(), self._step)
+        pieces = stitched.pieces(
+            self._finder, self._var, self._layers, box, self._fill, overlapping=True
+        )
+        Patchwork(pieces, box, old.itemsize, self._step).paint(old, OpenFiles())
         return old
 
 

@@ -33,7 +33,7 @@ def boxes_around(changed: Array) -> list[Slices]:
         return [outer]
     tile = _tile_shape(changed[outer].shape, changed.size)
     found = []
-    for tiles in _blocks_of(_occupied(changed[outer], tile)):
+    for tiles in blocks_of(_occupied(changed[outer], tile)):
         cells = (
             slice(axis.start + some.start * n, min(axis.start + some.stop * n, axis.stop))
             for axis, some, n in zip(outer, tiles, tile, strict=True)
@@ -72,9 +72,10 @@ def _occupied(changed: Array, tile: list[int]) -> Array:
     return changed
 
 
-def _blocks_of(occupied: Array) -> Iterator[Slices]:
+def blocks_of(occupied: Array) -> Iterator[Slices]:
     """Cover exactly the true cells, growing each box as far as it goes. They are cleared."""
-    while occupied.flat[first := int(occupied.argmax())]:
+    flat, first = occupied.reshape(-1), 0
+    while flat[first := first + int(flat[first:].argmax())]:
         box = [slice(int(i), int(i) + 1) for i in np.unravel_index(first, occupied.shape)]
         for axis in reversed(range(occupied.ndim)):
             start = box[axis].start

@@ -10,22 +10,21 @@ import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import UnwrittenError, UsageError
-from empress.core.table import Table
 from empress.core.text import size_text
 from empress.core.variable import checked_fill
 from empress.query.cover import Cover
 from empress.query.gather import gather
 from empress.query.mosaic import Mosaic
-from empress.query.patchwork import paint
+from empress.query.patchwork import Patchwork
 from empress.storage.datareader import OpenFiles
 
 
 def read_box(
-    var: str, cover: Cover, mosaic: Mosaic | Table, out: Any, fill: Any, files: OpenFiles
+    var: str, cover: Cover, mosaic: Mosaic | Patchwork, out: Any, fill: Any, files: OpenFiles
 ) -> Array:
     def assemble(target: Array, fill: Any) -> Array | None:
-        if isinstance(mosaic, Table):  # stitched, so every cell has a value
-            paint(mosaic, cover.box, target, files, cover.step)
+        if isinstance(mosaic, Patchwork):  # stitched, so every cell has a value
+            mosaic.paint(target, files)
             return None
         return gather(mosaic, cover.box, target, fill, f'"{var}" at step {cover.step}', files)
 

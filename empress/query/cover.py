@@ -14,12 +14,14 @@ from empress.core.table import Table
 from empress.core.variable import Variable
 from empress.query import hits, stitched
 from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
+from empress.query.patchwork import Patchwork
 from empress.query.read import not_stored
 from empress.query.request import TIME_TOLERANCE, step_number, time_value
 from empress.query.scan import Finder, Scan
 from empress.storage.snapshot import Snapshot
 
 _HELD_CHUNKS = 2**15
+_HELD_PIECES = 2**13
 
 
 class Wanted(Struct, frozen=True, tag=True):
@@ -67,8 +69,10 @@ class Covers:
         self._finder = finder
         self._held: dict[tuple[str, int | None, float | None], _Held] = {}
         self._held_chunks = 0
+        self._patchworks: dict[tuple[str, int, Box], Patchwork] = {}
+        self._held_pieces = 0
 
-    def cover(self, wanted: Wanted) -> tuple[Cover, Mosaic | Table]:
+    def cover(self, wanted: Wanted) -> tuple[Cover, Mosaic | Patchwork]:
         """With the chunks of the step; or for a stitched variable, the pieces of the box."""
         var = wanted.var
         held = self._held.get((var, wanted.step, wanted.time)) or self._hold(wanted)
@@ -77,13 +81,24 @@ class Covers:
         region = in_indices(wanted.region, var, state.axes(var), shaped)
         if var in state.stitched:
             box, shape = region.of_sites(variable.ndim).selection(var, held.bounds, shaped)
-            layers = state.stitched[var].up_to(held.commit).commits
-            fill = state.definitions[var].fill_value
-            pieces = stitched.pieces(self._finder, var, layers, box, fill)
-            return Cover(held.step, variable.dtype, box, shape), pieces
+            return Cover(held.step, variable.dtype, box, shape), self._patchwork(var, held, box)
         box, shape = region.selection(var, held.bounds, shaped)
         mosaic = held.mosaic or _mosaic(self._chunks(var, held.commit, Region.of(box)), variable)
         return Cover(held.step, variable.dtype, box, shape), mosaic
+
+    def _patchwork(self, var: str, held: _Held, box: Box) -> Patchwork:
+        if (found := self._patchworks.get(key := (var, held.commit, box))) is None:
+            state = self._finder.snapshot.state
+            layers = state.stitched[var].up_to(held.commit).commits
+            fill = state.definitions[var].fill_value
+            pieces = stitched.pieces(self._finder, var, layers, box, fill, overlapping=True)
+            found = Patchwork(pieces, box, fill.itemsize, held.step)
+            if (count := 32 + len(pieces)) + self._held_pieces > _HELD_PIECES:
+                self._patchworks, self._held_pieces = {}, 0
+            if count <= _HELD_PIECES:
+                self._patchworks[key] = found
+                self._held_pieces += count
+        return found
 
     def _hold(self, wanted: Wanted) -> _Held:
         snapshot, var = self._finder.snapshot, wanted.var

@@ -20,7 +20,7 @@ from empress.query.explain import Explanation, Tally
 from empress.query.gather import gather_known
 from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.ordering import ordered
-from empress.query.patchwork import is_patchwork, paint
+from empress.query.patchwork import Patchwork, is_patchwork
 from empress.query.request import Query
 from empress.storage.datareader import OpenFiles
 
@@ -166,7 +166,7 @@ class Search:
         values = np.empty(box.shape, chunks["dtype"][0])
         if is_patchwork(chunks):
             pieces = chunks[rows[var]]
-            paint(pieces, box, values, self._files, probe.step)
+            Patchwork(pieces, box, values.itemsize, probe.step).paint(values, self._files)
             stored = pieces[pieces["source"] != ""]
             cells = overlap.covered_cells(overlap.Boxes(stored["start"], stored["stop"]), box)
             self._tally.add((probe.run, probe.step), var, stored["block"], cells * values.itemsize)

@@ -27,51 +27,61 @@ def is_patchwork(table: Table) -> bool:
     return "origin" in table
 
 
-def paint(pieces: Table, box: Box, out: Array, files: OpenFiles, step: int) -> None:
-    """Fill `out` with `box`. Each of the `pieces` meets it, and together they cover it."""
-    if not out.size:
-        return
-    corner = np.array(box.start, np.int64)
-    low = np.maximum(pieces["start"], corner)
-    extent = np.minimum(pieces["stop"], np.array(box.stop, np.int64)) - low
-    slices = map(slice, (low - corner).ravel().tolist(), (low - corner + extent).ravel().tolist())
-    targets: list[Any] = list(zip(*[slices] * out.ndim, strict=True)) or [...] * len(pieces)
-    size = pieces["size"]
-    after, before = size[:, ::-1].cumprod(axis=1)[:, ::-1], size.cumprod(axis=1)
-    strides = np.where(pieces["order"][:, None], before, after) // size * out.itemsize
-    firsts = pieces["offset"] + ((low - pieces["origin"]) * strides).sum(axis=1)
-    spans = ((extent - 1) * strides).sum(axis=1) + out.itemsize
-    is_simple = (pieces["codec"] == 0) & (spans <= SLAB_BYTES)
-    is_simple &= spans - extent.prod(axis=1) * out.itemsize <= _THIN_BYTES
-    is_whole = (extent == size).all(axis=1)
-    numbers = (firsts, spans, extent, strides, is_simple, is_whole, pieces["checksum"])
-    cuts = zip(pieces.values("source"), itertools.count(), *(a.tolist() for a in numbers))
-    landing, hard = threads.scratch(SLAB_BYTES), []
-    for source, own in itertools.groupby(sorted(cuts), operator.itemgetter(0)):
-        if not source:
-            for cut in own:
-                out[targets[cut[1]]] = pieces["fill"][0]
-            continue
-        with DataFile(Source.parse(source)) as file:
-            for _, row, first, span, shape, steps, simple, whole, checksum in own:
-                if not simple:
-                    hard.append(row)
-                    continue
-                file.read_into(data := landing[:span], first)
-                if whole and xxh3_64_intdigest(data.data) != checksum:
-                    block = _blocks(pieces[[row]], step)[0]
-                    raise Location(*map(block.__getitem__, Location._fields)).corrupt(file)
-                out[targets[row]] = np.ndarray(shape, out.dtype, landing, 0, steps)
-    if hard:  # large, thin or compressed: the ordinary read knows best, one block at a time
-        blocks = _blocks(pieces, step)
-        for row in hard:
-            part = Box(low[row].tolist(), (low[row] + extent[row]).tolist())
-            mosaic = Mosaic(blocks[row : row + 1], out.ndim, out.itemsize)
-            gather(mosaic, part, out[targets[row]], None, "a block", files)
+class Patchwork:
+    """The plan for one box. Each piece meets it, and together they cover it, the newest on top."""
 
+    def __init__(self, pieces: Table, box: Box, itemsize: int, step: int) -> None:
+        self.chunks = pieces
+        self._step = step
+        corner = np.array(box.start, np.int64)
+        self._low = low = np.maximum(pieces["start"], corner)
+        self._high = high = np.minimum(pieces["stop"], np.array(box.stop, np.int64))
+        slices = map(slice, (low - corner).ravel().tolist(), (high - corner).ravel().tolist())
+        targets = zip(*[slices] * len(corner), strict=True) if box.start else [...] * len(pieces)
+        size, extent = pieces["size"], high - low
+        after, before = size[:, ::-1].cumprod(axis=1)[:, ::-1], size.cumprod(axis=1)
+        strides = np.where(pieces["order"][:, None], before, after) // size * itemsize
+        firsts = pieces["offset"] + ((low - pieces["origin"]) * strides).sum(axis=1)
+        spans = ((extent - 1) * strides).sum(axis=1) + itemsize
+        needless = spans - extent.prod(axis=1) * itemsize
+        is_simple = (pieces["codec"] == 0) & (spans <= SLAB_BYTES) & (needless <= _THIN_BYTES)
+        is_flat = (needless == 0) & (pieces["order"] == 0)
+        is_whole = (extent == size).all(axis=1)
+        numbers = firsts, spans, extent, strides, is_simple, is_flat, is_whole, pieces["checksum"]
+        origins = zip(pieces.values("commit"), pieces.values("source"), strict=True)
+        cuts = sorted(zip(origins, itertools.count(), targets, *(a.tolist() for a in numbers)))
+        self._by_file: list[tuple[Source | None, list[Any]]] = [
+            (Source.parse(source) if source else None, list(own))
+            for (_, source), own in itertools.groupby(cuts, operator.itemgetter(0))
+        ]
 
-def _blocks(pieces: Table, step: int) -> Table:
-    """The chunks that the pieces were cut from."""
-    return Table.of(
-        pieces.arrays() | {"start": pieces["origin"], "step": np.full(len(pieces), step)}
-    )
+    def paint(self, out: Array, files: OpenFiles) -> None:
+        scratch = threads.scratch(SLAB_BYTES)
+        for source, cuts in self._by_file:
+            if source is None:
+                for _, row, target, *_ in cuts:
+                    out[target] = self.chunks["fill"][row]
+                continue
+            with DataFile(source) as file:
+                for _, row, target, first, span, shape, strides, simple, flat, whole, check in cuts:
+                    part = out[target]
+                    if not simple:
+                        self._gather(row, part, files)
+                        continue
+                    landing = part if flat and part.flags.c_contiguous else scratch[:span]
+                    file.read_into(landing, first)
+                    if whole and xxh3_64_intdigest(landing) != check:
+                        block = self._block(row)[0]
+                        raise Location(*map(block.__getitem__, Location._fields)).corrupt(file)
+                    if landing is not part:
+                        part[...] = np.ndarray(shape, out.dtype, scratch, 0, strides)
+
+    def _gather(self, row: int, part: Array, files: OpenFiles) -> None:
+        """A piece that is large, thin or compressed: the ordinary read knows best."""
+        box = Box(self._low[row].tolist(), self._high[row].tolist())
+        gather(Mosaic(self._block(row), part.ndim, part.itemsize), box, part, None, "", files)
+
+    def _block(self, row: int) -> Table:
+        """The chunk that a piece was cut from."""
+        own = {name: self.chunks[name][row : row + 1] for name in self.chunks.columns}
+        return Table.of(own | {"start": own["origin"], "step": np.array([self._step])})

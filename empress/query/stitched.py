@@ -49,14 +49,19 @@ def written_bounds(finder: Finder, var: str, variable: Variable, layers: Array) 
     return Boxes(*map(np.concatenate, zip(*found, strict=True))).bounds()
 
 
-def pieces(finder: Finder, var: str, layers: Array, box: Box, fill: Array) -> Table:
+def pieces(
+    finder: Finder, var: str, layers: Array, box: Box, fill: Array, *, overlapping: bool = False
+) -> Table:
     """Disjoint pieces that make up `box` when these layers lie on each other.
 
     A row has a piece's `start` and `stop`, and the `origin`, location and statistics of its block.
     Where nothing was written, it has no `source`, and stands for the `fill`.
+    If they may be `overlapping`, they are fewer, and must be laid in the order of their commits.
     """
     ndim, holes = len(box.start), [(box.start, box.stop)] if box.size else []
-    found, holes = finder.snapshot.steadily(lambda: _descend(finder, var, layers, holes))
+    found, holes = finder.snapshot.steadily(
+        lambda: _descend(finder, var, layers, holes, overlapping)
+    )
     stored = sum(len(each["start"]) for each in found)
     if holes or not found:
         found.append(_unwritten(visibility.as_boxes(holes, ndim), fill))
@@ -70,7 +75,7 @@ def pieces(finder: Finder, var: str, layers: Array, box: Box, fill: Array) -> Ta
 
 
 def _descend(
-    finder: Finder, var: str, layers: Array, holes: list[Hole]
+    finder: Finder, var: str, layers: Array, holes: list[Hole], overlapping: bool
 ) -> tuple[list[dict[str, Array]], list[Hole]]:
     """Go down the layers, ever more at a time, until no hole is left."""
     found: list[dict[str, Array]] = []
@@ -83,17 +88,18 @@ def _descend(
         around = Region(tuple(map(Axis, map(min, starts), map(max, stops))))
         parts = finder.scan(Scan("chunks", None, var, some, around, beneath=True))
         if candidates := sum(part.count for part in parts):
-            shown, holes = _shown(finder.snapshot, parts, holes)
+            shown, holes = _shown(finder.snapshot, parts, holes, overlapping)
             found += shown
     return found, holes
 
 
 def _shown(
-    snapshot: Snapshot, parts: list[Part], holes: list[Hole]
+    snapshot: Snapshot, parts: list[Part], holes: list[Hole], overlapping: bool
 ) -> tuple[list[dict[str, Array]], list[Hole]]:
     boxes = Boxes(*map(np.concatenate, zip(*(part.boxes() for part in parts), strict=True)))
     order = np.concatenate([part.owners() for part in parts]).argsort(kind="stable")
-    shown, holes = visibility.showing(boxes.take(order), holes)
+    lay = visibility.showing_whole if overlapping else visibility.showing
+    shown, holes = lay(boxes.take(order), holes)
     picked = order[[piece.row for piece in shown]]
     cut = visibility.as_boxes([piece[1:] for piece in shown], boxes.start.shape[1])
     found, first = [], 0

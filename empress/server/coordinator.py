@@ -127,13 +127,18 @@ class Coordinator:
             handed = handed.reshape(-1, 1 + 2 * variable.ndim)
             layout = Layout(handed[:, 0], *np.hsplit(handed[:, 1:], 2))
             bounds = self._check_layout(var, variable, [layout])
+        bounds = bounds.hull(self._earlier_bounds(var, variable.ndim, claims))
+        return replace(variable, bounds=bounds, provisional=False)
+
+    def _earlier_bounds(self, var: str, ndim: int, claims: Claims) -> Box:
+        """What a stitched variable brings into this step; any other brings nothing."""
         layers = self._state.layers(var).beneath(claims.intent.step, claims.intent.rewind).commits
         if len(layers):
             finder = Scanner(Snapshot(Log(self._folder), self._state))
             earlier = stitched.variable_at(finder.snapshot, var, layers)
-            if earlier.ndim == variable.ndim:  # otherwise the log refuses the commit
-                bounds = bounds.hull(stitched.written_bounds(finder, var, earlier, layers))
-        return replace(variable, bounds=bounds, provisional=False)
+            if earlier.ndim == ndim:  # otherwise the log refuses the commit
+                return stitched.written_bounds(finder, var, earlier, layers)
+        return Box((0,) * ndim, (0,) * ndim)
 
     def _check_layout(self, var: str, variable: Variable, layouts: Sequence[Layout]) -> Box:
         """Chunks lie within the shape and apart from each other. Returns their bounds."""
@@ -183,7 +188,7 @@ class Coordinator:
                 limits = Box((0,) * len(shape), shape)
             else:
                 assert variable is not None
-                limits = bounds.get(var) or Box((0,) * variable.ndim, (0,) * variable.ndim)
+                limits = bounds.get(var) or self._earlier_bounds(var, variable.ndim, claims)
             placed.append(
                 tags.placed(
                     THIS_COMMIT, limits, shape is not None, self._definition(var, claims).axes

@@ -2,8 +2,8 @@
 
 A 64×64×32 int32 window moves 2 cells a step. The peer stores each window as one SQLite blob, and
 lays all that overlap a box over each other in order. Both sides are durable, and both read the
-final state, through an open handle unless the figure says otherwise. Writing is the time of all
-steps together, so it includes compaction.
+final state. An open handle keeps the plan of a box that it has read, though not the values; "open
+and read" starts from nothing. Writing is the time of all steps together, compaction included.
 """
 
 import contextlib

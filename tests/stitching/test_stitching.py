@@ -130,11 +130,11 @@ def test_a_job_cannot_build_on_a_variable_that_was_deleted_under_it(run, path):
 
 def test_rebuild_recovers_the_stitched_state(run, path):
     put(run, 0, [1, 2], start=-1)
-    put(run, 1, [2, 3])
+    put(run, 1, [2, 3, 4])
     run.close()
     shutil.rmtree(path / "runs/run/log")
     empress.rebuild(path)
-    assert empress.open(path)["run"].read("s").tolist() == [1, 2, 3]
+    assert empress.open(path)["run"].read("s").tolist() == [1, 2, 3, 4]
 
 
 def test_damage_never_reads_as_the_fill(run, path):
