@@ -161,6 +161,7 @@ def cycles(arguments: argparse.Namespace) -> None:
     if arguments.draw:
         print(draw(FILES, arguments.draw))
         return
+    names: tuple[str, ...]
     if arguments.history or arguments.failures:
         names = ("run", "step", *(Event._fields if arguments.history else FAILURE_COLUMNS))
         rows = []

@@ -91,5 +91,5 @@ def open_data(path: str) -> tuple[str, int]:
         f'the data file {os.path.basename(path)} of step {stub.step} of run "{run.name}" has been '
         f"purged, and is archived in {' and '.join(stub.archives)}; bring it back with "
         f"`empress recall {shlex.quote(run.path)} --steps={stub.step}` or empress.recall(hits), "
-        "or read inside `with empress.live.cycles.recall_cache(folder, max_bytes):`"
+        "or read inside `with recall_cache(folder, max_bytes):`, from empress.live.cycles"
     )

@@ -90,7 +90,7 @@ class FileCycle(LifeCycle):
         if (head := log.listing().head) == since:
             return [], {}
         follower = Follower(self.folder.path, None, since if since < head else 0)  # a rebuilt log
-        moves, state, is_cut = [], None, False
+        moves, state, is_cut = list[Move](), None, False
         for entry in follower.poll():
             record, state = entry.record, entry.snapshot.state
             is_cut |= isinstance(record, Supersede)

@@ -27,6 +27,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from msgspec import Struct
+
 from empress.core.errors import ConflictError, UsageError, unknown
 
 Weights: TypeAlias = Mapping[str, int]
@@ -48,7 +50,7 @@ class Transition(NamedTuple):
     needs: Weights = _NO_ARCS
 
 
-class Marking(NamedTuple):
+class Marking(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
     """One item's tokens, as pairs of replica and place, and how many replicas it ever had."""
 
     tokens: tuple[tuple[int, str], ...] = ()

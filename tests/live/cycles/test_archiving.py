@@ -237,7 +237,7 @@ def test_indexed_files_are_never_purged(tmp_path, tape):
         file["t"] = np.ones((4, 4))
     empress.index(store := tmp_path / "indexed", [tmp_path / "theirs.h5"], run="old")
     hits = empress.open(store)["old"].chunks()
-    assert not (empress.archive(store, tape) or empress.purge(store) or empress.recall(hits))
+    assert not any([empress.archive(store, tape), empress.purge(store), empress.recall(hits)])
     assert hits[0].read().all()
 
 
