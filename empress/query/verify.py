@@ -197,6 +197,8 @@ class _Checker:
                             self._check_index(file, commit)
                     for chunk in chunks:
                         self._check_chunk(file, chunk)
+            except purged.PurgedError:
+                pass  # purged since we looked
             except StorageError as error:
                 self.found += (_in_chunk(error, chunk) for chunk in chunks)
 
