@@ -77,7 +77,7 @@ def _draw_line(ax: Any, picture: Slice, values: Array) -> None:
 
 def _tick_whole_indices(axis: Any, side: Side) -> None:
     if side.coordinate is None:
-        axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
 
 
 def _draw_boxes(ax: Any, picture: Slice, outlines: bool) -> None:

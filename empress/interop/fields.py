@@ -22,6 +22,8 @@ from empress.query.read import not_stored
 BLOCK_BYTES = 16 * 2**20
 """About how much of an array is in memory at once."""
 
+MAX_COMPONENTS = 9
+
 
 class Readable(Protocol):
     """What the modules of this package use of an `empress.Run`."""
@@ -55,6 +57,12 @@ class Field:
     @property
     def ndim(self) -> int:
         return len(self.hull.start)
+
+    @property
+    def component_axis(self) -> int | None:
+        """Of four axes, a short last or first one holds the components of each point."""
+        ends = (3, 0) if self.ndim == 4 else ()
+        return next((axis for axis in ends if self.hull.shape[axis] <= MAX_COMPONENTS), None)
 
     def readable(self, step: int, wanted: Box | None = None) -> Box | None:
         """Outside its bounds, a stitched variable without a shape still reads as its fill."""

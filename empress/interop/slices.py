@@ -174,7 +174,8 @@ def _cut(field: Field, region: Region) -> tuple[Box, list[int]]:
             f'the box {box} of "{field.name}" has no line or plane of cells to draw; '
             "for one value a step, plot a statistic"
         )
-    axes = ([n for n in free if box.shape[n] > 1] or free[:1])[:2]
+    long = [n for n in free if box.shape[n] > 1] or free[:1]
+    axes = sorted(sorted(long, key=lambda n: n == field.component_axis)[:2])
     start, stop = list(box.start), list(box.stop)
     for n in set(free) - set(axes):
         start[n] += box.shape[n] // 2

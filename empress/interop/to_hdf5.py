@@ -45,18 +45,19 @@ def write(selection: Selection, path: Path, virtual: bool = False) -> None:
             _write_bounds(file, paths[field.name], field, selection.steps)
 
 
-def storage(shape: Index, marker: Array | None) -> dict[str, Any]:
-    """Keywords for a dataset of shape (steps, ...). Tiles that stay empty take no space."""
-    if marker is None or 0 in shape:
-        return {}
-    fill = {"fillvalue": marker if marker.dtype.kind == "c" else marker[()]}
-    return fill | {"chunks": (1, *tile_shape(shape[1:], _TILE_CELLS))}
+def storage(series: Index, shape: Index, marker: Array | None) -> dict[str, Any]:
+    """Keywords for a dataset of a `series` of arrays. Tiles that stay empty take no space."""
+    options: dict[str, Any] = {"shape": (*series, *shape)}
+    if marker is not None and 0 not in shape:
+        options["fillvalue"] = marker if marker.dtype.kind == "c" else marker[()]
+        options["chunks"] = (1,) * len(series) + tile_shape(shape, _TILE_CELLS)
+    return options
 
 
 def _copy(file: Any, path: str, selection: Selection, field: Field, marker: Array | None) -> Any:
-    shape = (len(selection.steps), *field.hull.shape)
     dtype = field.dtype if marker is None else marker.dtype
-    dataset = file.create_dataset(path, shape, dtype, **storage(shape, marker))
+    options = storage((len(selection.steps),), field.hull.shape, marker)
+    dataset = file.create_dataset(path, dtype=dtype, **options)
     for row, step in enumerate(selection.steps):
         for box, values in selection.pieces(field, step, marker):
             dataset[row, *relative(box, field.hull)] = values

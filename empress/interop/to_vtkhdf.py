@@ -1,6 +1,7 @@
 """A run as a time series of images in one VTKHDF file, for ParaView."""
 
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -28,30 +29,38 @@ def write(selection: Selection, path: Path) -> None:
             Spacing=[abs(grid[way].spacing) for way in ways],
             Direction=np.diag([np.sign(line.spacing) for line in grid])[:, ways].ravel(),
         )
-        steps = root.create_group("Steps")
-        steps.attrs["NSteps"] = count
-        steps["Values"] = time_values(selection)
+        if count > 1:
+            root.create_group("Steps").attrs["NSteps"] = count
+            root["Steps/Values"] = time_values(selection)
+            for array in arrays:
+                root[f"Steps/PointDataOffsets/{array.name}"] = np.arange(count)
         for array in arrays:
-            axes = [*long, *range(3, len(array.shape))]
-            shape = (count, *(array.shape[axis] for axis in axes))
-            dataset = root.create_dataset(
-                f"PointData/{array.name}", shape, array.dtype, **storage(shape, array.marker)
-            )
-            steps[f"PointDataOffsets/{array.name}"] = np.arange(count)
-            for row, step in enumerate(selection.steps):
-                for place, values in array.pieces(step):
-                    kept = values.reshape([values.shape[axis] for axis in axes])
-                    dataset[row, *(place[axis] for axis in axes)] = kept
+            _copy(root, array, [*long, *range(3, len(array.shape))], selection.steps)
         root["PointData"].attrs["Scalars"] = np.bytes_(arrays[0].name.encode())
+
+
+def _copy(root: Any, array: PointArray, axes: list[int], steps: list[int]) -> None:
+    """VTK takes a lone step for no series, and then expects no axis of time."""
+    shape = tuple(array.shape[axis] for axis in axes)
+    series = (len(steps),) if len(steps) > 1 else ()
+    options = storage(series, shape, array.marker)
+    dataset = root.create_dataset(f"PointData/{array.name}", dtype=array.dtype, **options)
+    for row, step in enumerate(steps):
+        for place, values in array.pieces(step):
+            kept = values.reshape([values.shape[axis] for axis in axes])
+            dataset[*(row for _ in series), *(place[axis] for axis in axes)] = kept
 
 
 def _on_one_grid(selection: Selection) -> list[PointArray]:
     """An image has one even grid: that of the largest variable."""
     arrays: list[PointArray] = []
     for array in point_arrays(selection):
-        if any(line.points for line in array.grid):
-            selection.leave_out(array.field, "its axes are uneven, which needs --format xdmf")
-        elif arrays and array.grid != arrays[0].grid:
+        if not arrays and any(line.points for line in array.grid):
+            raise UsageError(
+                f'"{array.field.name}" has uneven axes, which VTKHDF cannot hold; '
+                "export to a .xdmf, or choose other variables with --var"
+            )
+        if arrays and array.grid != arrays[0].grid:
             reason = f'it is not on the grid of "{arrays[0].field.name}", which needs --format xdmf'
             selection.leave_out(array.field, reason)
         else:

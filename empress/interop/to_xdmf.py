@@ -44,10 +44,7 @@ def write(selection: Selection, path: Path) -> None:
 
 
 def _copy(file: Any, path: str, array: PointArray, step: int) -> Any:
-    options = storage((1, *array.shape), array.marker)
-    if options:
-        options["chunks"] = options["chunks"][1:]
-    dataset = file.create_dataset(path, array.shape, array.dtype, **options)
+    dataset = file.create_dataset(path, dtype=array.dtype, **storage((), array.shape, array.marker))
     for place, values in array.pieces(step):
         dataset[place] = values
     return dataset

@@ -1,7 +1,8 @@
 """A variable as VTK sees it: points on a grid of x, y and z, with x varying fastest."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,9 @@ from empress.core.box import Index
 from empress.core.columns import Array
 from empress.core.coordinates import Coordinate
 from empress.interop.dimensions import DIRECTIONS, free_name
-from empress.interop.fields import Field, relative
+from empress.interop.fields import MAX_COMPONENTS, Field, relative
 from empress.interop.selection import Selection
 
-_MAX_COMPONENTS = 9
 _MAX_EXTENT = 2**31 - 1
 _EVENNESS = 1e-4  # of a cell: points that were stored as float32 still count as even
 
@@ -38,10 +38,12 @@ class PointArray:
 
     def __init__(self, selection: Selection, field: Field, name: str) -> None:
         self.field, self.name, self._selection = field, name, selection
-        self._directions = _directions(field)
-        lines = {way: _line(field, axis) for axis, way in enumerate(self._directions)}
+        self._axes = _spatial_axes(field)
+        lines = {way: _line(field, axis) for way, axis in self._axes.items()}
         self.grid: Grid = tuple(lines.get(way, Line()) for way in range(3))
-        components = (2,) if field.dtype.kind == "c" else field.hull.shape[3:]
+        self._components = [] if field.component_axis is None else [field.component_axis]
+        components = [field.hull.shape[axis] for axis in self._components]
+        components += [2] if field.dtype.kind == "c" else []
         self.shape: Index = (*(line.length for line in reversed(self.grid)), *components)
         self._marker = selection.marker(field)
         stored = field.dtype if self._marker is None else self._marker.dtype
@@ -51,20 +53,17 @@ class PointArray:
 
     def pieces(self, step: int) -> Iterator[tuple[tuple[slice, ...], Array]]:
         """Values, and where in this array they go."""
-        ways = [*self._directions, *(way for way in range(3) if way not in self._directions)]
-        order = [ways.index(way) for way in (2, 1, 0)]
+        added = itertools.count(self.field.ndim)  # axes of one point, for the ways that it lacks
+        order = [self._axes[way] if way in self._axes else next(added) for way in (2, 1, 0)]
+        order += self._components
+        lacking = 3 - len(self._axes)
         for box, values in self._selection.pieces(self.field, step, self._marker):
-            added = 3 - len(self._directions)
-            place = (*relative(box, self.field.hull), *[slice(0, 1)] * added)
-            values = values.reshape(values.shape + (1,) * added)
+            slices = (*relative(box, self.field.hull), *[slice(0, 1)] * lacking)
+            place = tuple(slices[axis] for axis in order)
+            values = values.reshape(values.shape + (1,) * lacking).transpose(order)
             if values.dtype.kind == "c":
-                values = np.stack([values.real, values.imag], -1)
-                place += (slice(None),)
-            turned = values.transpose(*order, *range(3, values.ndim))
-            yield (
-                (*(place[axis] for axis in order), *place[3:]),
-                np.ascontiguousarray(turned, self.dtype),
-            )
+                place, values = (*place, slice(None)), np.stack([values.real, values.imag], -1)
+            yield place, np.ascontiguousarray(values, self.dtype)
 
 
 def point_arrays(selection: Selection) -> list[PointArray]:
@@ -91,21 +90,21 @@ def _problem(field: Field) -> str | None:
     shape = field.hull.shape
     if not shape or 0 in shape:
         return "it has no cells on a grid"
-    is_vector = len(shape) == 4 and shape[3] <= _MAX_COMPONENTS and field.dtype.kind != "c"
+    is_vector = field.component_axis is not None and field.dtype.kind != "c"
     if len(shape) > 3 and not is_vector:
-        return f"VTK shows three axes and up to {_MAX_COMPONENTS} components, not the shape {shape}"
+        return f"VTK shows three axes and up to {MAX_COMPONENTS} components, not the shape {shape}"
     return f"its shape {shape} is too long for VTK" if max(shape) > _MAX_EXTENT else None
 
 
-def _directions(field: Field) -> list[int]:
-    """Which of x, y and z each axis is: by its name if that tells, and otherwise in order."""
-    names = [axis.name.lower() for axis in field.axes or ()][:3] or [""] * min(field.ndim, 3)
-    named: list[Any] = [DIRECTIONS.get(name) for name in names]
+def _spatial_axes(field: Field) -> dict[int, int]:
+    """The axis that runs along each of x, y and z: by its name if that tells, or else in order."""
+    axes = [axis for axis in range(field.ndim) if axis != field.component_axis]
+    named = [DIRECTIONS.get(field.axes[axis].name.lower()) if field.axes else None for axis in axes]
     told = [way for way in named if way is not None]
     if len(set(told)) < len(told):
-        return list(range(len(names)))
+        return dict(enumerate(axes))
     free = (way for way in range(3) if way not in told)
-    return [next(free) if way is None else way for way in named]
+    return {next(free) if way is None else way: n for way, n in zip(named, axes, strict=True)}
 
 
 def _line(field: Field, axis: int) -> Line:

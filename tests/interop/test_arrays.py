@@ -168,6 +168,19 @@ def test_vtk_reads_lines_planes_and_vectors(path, tmp_path, shape):
     assert time == 4
 
 
+def test_vtk_reads_a_lone_step_whose_components_come_first(path, tmp_path):
+    reader = pytest.importorskip("vtkmodules.vtkIOHDF").vtkHDFReader()
+    values = np.arange(2 * 3 * 4 * 10.0).reshape(2, 3, 4, 10)
+    with empress.create(path) as run, run.step(0):
+        empress.write("q", values)
+        empress.write("wave", values[0] + 1j * values[1])
+    empress.export(path, tmp_path / "a.vtkhdf")
+    reader.SetFileName(str(tmp_path / "a.vtkhdf"))
+    reader.Update()
+    for name in "q", "wave":
+        assert_array_equal(point_values(reader.GetOutput(), name), values.T.reshape(-1, 2))
+
+
 def test_xdmf_holds_uneven_axes_in_the_direction_of_their_names(path, tmp_path):
     reader = pytest.importorskip("vtkmodules.vtkIOXdmf2").vtkXdmfReader()
     values = np.arange(6.0).reshape(2, 3)
@@ -176,6 +189,8 @@ def test_xdmf_holds_uneven_axes_in_the_direction_of_their_names(path, tmp_path):
         for n in range(2):
             with run.step(n, time=n / 4):
                 empress.write("a <b>", values + n)
+    with pytest.raises(empress.UsageError, match="uneven axes"):
+        empress.export(path, tmp_path / "a.vtkhdf")
     empress.export(path, tmp_path / "a.xdmf")
     for n, (time, grid) in enumerate(series(reader, tmp_path / "a.xdmf" / "series.xdmf")):
         assert (time, grid.GetPoint(5)) == (n / 4, (5, 1, 0))

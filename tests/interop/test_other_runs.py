@@ -56,7 +56,6 @@ def test_a_stitched_variable_shows_its_state_at_every_step(path, tmp_path):
 
 
 def test_an_indexed_run_shows_physical_values(path, tmp_path):
-    pytest.importorskip("empress.api.indexing")
     stored = np.arange(24, dtype="i2").reshape(2, 3, 4)
     for n, values in enumerate(stored):
         with h5py.File(tmp_path / f"in_{n}.h5", "w") as file:
