@@ -55,14 +55,21 @@ def leave_stub(path: str, stub: Stub) -> None:
 
 
 def drop_stub(path: str) -> None:
+    """Of a file that is back, unless a purge at the same moment has removed it again."""
+    if (stub := stub_of(path)) and not os.path.exists(path):
+        return
     disk.discard(_stub_path(path))
+    if stub and not os.path.exists(path):
+        leave_stub(path, stub)
 
 
 def remove(path: str, stub: Stub) -> None:
-    """Remove a data file that has its stub."""
+    """Remove a data file. A recall at the same moment finds it still there, and drops its stub."""
+    while not has_stub(path):
+        leave_stub(path, stub)
     with disk.failing_to("remove", path), contextlib.suppress(FileNotFoundError):
         os.unlink(path)
-    if not has_stub(path):  # a recall at the same moment found the file still there
+    if not has_stub(path):
         leave_stub(path, stub)
 
 

@@ -23,7 +23,6 @@ from empress.query import read, verify
 from empress.storage import copies, layout, purged, salvage
 from empress.storage.copies import Advance, Archive, Archives, Fingerprint
 from empress.storage.datareader import DataFile, Source
-from empress.storage.log import Log
 from empress.storage.records import Commit
 
 
@@ -77,11 +76,15 @@ def _verified(cycle: FileCycle, file: File) -> Fingerprint:
 
 
 def _check_chunks(folder: layout.RunFolder, file: File) -> None:
-    (commit,) = Log(folder).records(file.commit, file.commit)
+    tx, sizes = (
+        str(layout.transaction_of(file.name)),
+        {layout.file_number(file.name): file.size_bytes},
+    )
+    commit = Commit(tx=tx, step=file.step, files=sizes)
     with DataFile(Source(file.path, file.size_bytes)) as opened:
-        sealed = salvage.describe(folder, str(layout.transaction_of(file.name)), [file.name])
-        if sealed.faults or not isinstance(commit, Commit):
-            raise DamagedError("; ".join(sealed.faults) or f"the commit of {file.name} is lost")
+        sealed = salvage.describe(folder, tx, [file.name])
+        if sealed.faults:
+            raise DamagedError("; ".join(sealed.faults))
         for var, rows in sealed.rows.items():
             dtype = sealed.variables[var].dtype
             for chunk in verify.locations(folder, commit, var, dtype, np.concatenate(rows)):
@@ -169,8 +172,6 @@ def recall(
 
     _publish(cycle, moves)
     purged.drop_stub(file.path)
-    if stub and not os.path.exists(file.path):  # a purge at the same moment has removed it again
-        purged.leave_stub(file.path, stub)
     return Outcome("recalled", url)
 
 
