@@ -1,6 +1,5 @@
 """Cutting a field of another program's file into chunks, and measuring them."""
 
-import concurrent.futures
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -52,7 +51,9 @@ def slabs(field: Field) -> Iterator[Cells]:
     if not all(shape):
         return
     if field.chunk == field.unit:
-        yield from _cut(whole, field.chunk, most)
+        # A large storage chunk comes out of the library as it will be measured, with no copy.
+        is_large = math.prod(field.chunk) >= _PACK_CELLS // 2
+        yield from _cut(whole, field.chunk, 1 if is_large else most)
         return
     for unit in _cut(whole, field.unit, 1):
         yield from _cut(unit, field.chunk, most)
@@ -71,15 +72,6 @@ def cell_count(cells: Cells) -> int:
     return math.prod(s.stop - s.start for s in cells)
 
 
-def read_ahead(reads: Iterator[Any]) -> Iterator[Any]:
-    """Take each item on a thread, so that the disk works while the one before it is measured."""
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, reads, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, reads, None)
-            yield item
-
-
 def measure_field(file: ForeignFile, dtype: str) -> Iterator[Measured]:
     for slab in slabs(file.field):
         yield measure_slab(file, slab, file.stored(slab, file.field.record), dtype)
@@ -94,7 +86,7 @@ def measure_slab(file: ForeignFile, slab: Cells, stored: Array, dtype: str) -> M
     tiles = []
     count = max(1, _PACK_CELLS // math.prod(file.field.chunk))
     for first in range(0, len(boxes), count):
-        blocks = [stored[*box, ...] for box in boxes[first : first + count]]
+        blocks = [np.asarray(stored[box]) for box in boxes[first : first + count]]
         tiles += _measure_pack(file, rows[first : first + count], blocks, dtype)
     return Measured(rows, tiles)
 
@@ -104,9 +96,12 @@ def _measure_pack(
 ) -> list[measuring.Tiles]:
     cells = np.array([block.size for block in blocks])
     runs = list(itertools.starmap(slice, itertools.pairwise([0, *cells.cumsum().tolist()])))
-    flat = np.empty(runs[-1].stop, blocks[0].dtype.newbyteorder("="))
-    for run, block in zip(runs, blocks, strict=True):
-        flat[run].reshape(block.shape)[...] = block
+    if len(blocks) == 1:
+        flat = np.ascontiguousarray(blocks[0]).reshape(-1)
+    else:
+        flat = np.empty(runs[-1].stop, blocks[0].dtype.newbyteorder("="))
+        for run, block in zip(runs, blocks, strict=True):
+            flat[run].reshape(block.shape)[...] = block
     values, mask = file.physical(flat, dtype)
     rows["checksum"] = np.fromiter(_checksums(values, runs), np.uint64, len(runs))
     if mask is None:

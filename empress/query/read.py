@@ -113,7 +113,8 @@ def fill_foreign(file: Any, chunk: Location, low: Index, values: Array, mask: Ar
     found, masked = file.values(cells, chunk.dtype)
     if is_checked:
         found = np.asarray(found, order="C")
-        if xxhash.xxh3_64_intdigest(found.reshape(-1)) != chunk.checksum or (
+        flat: Any = found.reshape(-1)
+        if xxhash.xxh3_64_intdigest(flat) != chunk.checksum or (
             (masked is not None) != bool(chunk.mask_offset)
         ):
             raise chunk.corrupt(file)

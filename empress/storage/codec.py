@@ -1,5 +1,6 @@
 """Compression, by the HDF5 library's own filters, so that any HDF5 reader can undo it."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -23,8 +24,17 @@ def filter_options(codec: str) -> dict[str, Any]:
         raise UsageError(f"compression is one of {', '.join(CODECS)}, or None; not {codec!r}")
     if codec == "gzip":
         return {"compression": "gzip", "compression_opts": 1, "shuffle": True}
-    plugins = require("hdf5plugin", "compression")
+    plugins = _plugins()
     return {**plugins.Zstd(), "shuffle": True} if codec == "zstd" else {**plugins.Blosc()}
+
+
+@functools.cache
+def _plugins() -> Any:
+    """Once netCDF4 is imported, HDF5 finds its Blosc first, which is built for another HDF5."""
+    plugins = require("hdf5plugin", "compression")
+    if "netCDF4" in os.environ.get("HDF5_PLUGIN_PATH", ""):
+        plugins.register("blosc", force=True)
+    return plugins
 
 
 class Compressor:

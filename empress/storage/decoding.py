@@ -7,9 +7,7 @@ from msgspec import Struct
 
 from empress.core.columns import Array
 
-_DEFAULT_FILLS = {
-    "int8": -127,
-    "uint8": 255,
+_DEFAULT_FILLS = {  # bytes have none: all their values are needed
     "int16": -32767,
     "uint16": 65535,
     "int32": -2147483647,
@@ -60,7 +58,7 @@ class Decoding(Struct, frozen=True, omit_defaults=True):
         return cls(
             unsigned,
             tuple(sorted({*fill, *exact("missing_value")} - {"nan"})),
-            None if fill or unsigned else _default_fill(dataset, stored),
+            None if fill else _default_fill(dataset, stored, unsigned),
             limits[0] or None,
             limits[1] or None,
             packing("scale_factor"),
@@ -97,16 +95,15 @@ class Decoding(Struct, frozen=True, omit_defaults=True):
         return mask
 
 
-def _default_fill(dataset: Any, stored: np.dtype[Any]) -> str | None:
-    import h5py
-
+def _default_fill(dataset: Any, stored: np.dtype[Any], unsigned: bool) -> str | None:
+    """Only NetCDF has one. In plain HDF5, 65535 is a value like any other."""
     marked = (dataset.attrs, dataset.file.attrs)
-    if not any(name in attributes for attributes in marked for name in _NETCDF_MARKS):
-        return None  # in plain HDF5, 255 is a value like any other
-    fills = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
-    if stored.name not in _DEFAULT_FILLS or (stored.itemsize == 1 and not fills):
+    if stored.name not in _DEFAULT_FILLS or not any(
+        name in attributes for attributes in marked for name in _NETCDF_MARKS
+    ):
         return None
-    return str(stored.type(_DEFAULT_FILLS[stored.name]))
+    fill = stored.type(_DEFAULT_FILLS[stored.name])
+    return str(fill.view(f"u{stored.itemsize}") if unsigned else fill)
 
 
 def _attribute(attributes: Any, name: str) -> Array:

@@ -1,6 +1,7 @@
 """Reading a field of another program's file, after checking that it is the one that was indexed."""
 
 import contextlib
+import math
 import mmap
 import os
 from typing import Any
@@ -14,6 +15,9 @@ from empress.storage.decoding import Decoding
 from empress.storage.foreign import ForeignSource
 
 CACHE_BYTES = 8 * 2**20
+_AHEAD_BYTES = 32 * 2**20
+_MAX_REQUEST_BYTES = 256 * 2**20
+_ADVICE_BYTES = 2**19  # the kernel ignores most of a longer request to read ahead
 LIBRARY_ERRORS = (OSError, KeyError, RuntimeError, ValueError)
 """What h5py raises on a damaged file."""
 
@@ -50,6 +54,7 @@ class ForeignFile(DataFile):
         self._descriptor, self._library, self._opened = -1, None, None
         self.path, self.field, self._files = source.files[0].location, source.field, source.files
         self.touched, self.touched_bytes = set(), 0
+        self._requested = 0  # the end of the bytes that the disk has been asked for
         # HDF5 looks for a virtual dataset's sources itself, and is silent if it finds none.
         self.is_untouched = all([file.check() for file in self._files]) and not self.field.indirect  # noqa: C419
         with self:
@@ -93,6 +98,23 @@ class ForeignFile(DataFile):
         whole: Array = np.ndarray(field.shape, field.stored, mapped, field.offset)
         return self.physical(whole[*self._selection(cells, field.record), ...], dtype)
 
+    def request_around(self, cells: tuple[slice, ...], record: int) -> None:
+        """A slab of contiguous data is scattered runs. Ask for their span and more, in order."""
+        field = self.field
+        if field.offset is None or not cells or not hasattr(os, "posix_fadvise"):
+            return
+        selection, itemsize = self._selection(cells, record), np.dtype(field.stored).itemsize
+        ends = [(s.start, s.stop - 1) if isinstance(s, slice) else (s, s) for s in selection]
+        first, last = field.offset + np.ravel_multi_index(ends, field.shape) * itemsize
+        stop = min(last + _AHEAD_BYTES, field.offset + math.prod(field.shape) * itemsize)
+        if last - first > _MAX_REQUEST_BYTES or stop <= self._requested:
+            return
+        with contextlib.suppress(OSError), open(self.path, "rb", buffering=0) as file:
+            for at in range(max(first, self._requested), stop, _ADVICE_BYTES):
+                length = min(_ADVICE_BYTES, stop - at)
+                os.posix_fadvise(file.fileno(), at, length, os.POSIX_FADV_WILLNEED)
+        self._requested = stop
+
     def stored(self, cells: tuple[slice, ...], record: int) -> Array:
         """Cells of any record, as the file has them."""
         dataset, selection = self._dataset_of_field(), self._selection(cells, record)
@@ -130,7 +152,10 @@ class ForeignFile(DataFile):
         if self._opened is None:
             field, folder = self.field, os.fsencode(os.path.dirname(self.path))
             access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-            access.set_chunk_cache(10007, max(CACHE_BYTES, field.cache_bytes), 0.75)
+            # Whole uncompressed storage chunks are read straight into place without a cache.
+            is_direct = not field.cache_bytes and field.axis is None and field.chunk == field.unit
+            cache_bytes = max(2**20 if is_direct else CACHE_BYTES, field.cache_bytes)
+            access.set_chunk_cache(10007, cache_bytes, 0.75)
             if field.indirect:
                 access.set_efile_prefix(folder)
             try:

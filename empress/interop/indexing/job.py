@@ -218,7 +218,7 @@ class Job:
                 f'"{var}" has {len(shape)} axes in {source.files[0].location}, but {earlier.ndim} '
                 "in the files before it; index that file into another run"
             )
-        axes = found.axes and tuple(source.axes[n] for n in found.axes)
+        axes = tuple(source.axes[n] for n in found.axes or ())
         if known and known.axes and not axes:  # the earlier coordinates may not fit
             axes = conventions.named([None] * len(shape))
         new = Definition(units=found.units, axes=axes or None)

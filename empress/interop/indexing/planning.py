@@ -61,7 +61,8 @@ def _time_units(ledger: Ledger, before: int) -> str | None:
 
 def _changed(ledger: Ledger, numbers: set[int], update: bool) -> list[int]:
     """Those of some commits whose files have changed. Without `update`, that is an error."""
-    changed, copied = [], {}
+    changed: list[int] = []
+    copied: dict[str, Original] = {}
     for file, commits in ledger.users().items():
         if commits[-1].number in numbers or commits[0].number in numbers:
             try:

@@ -43,7 +43,7 @@ def relink(ledger: Ledger, by_size: dict[int, list[str]]) -> list[tuple[str, str
         outcome = "relinked" if file.key in moved else "in place"
         if found is None:
             outcome = "changed" if matches[file] or os.path.exists(before.location) else "missing"
-        report.append((before.location, found and found.location, outcome))
+        report.append((before.location, found.location if found else None, outcome))
     ledger.link(moved)
     return report
 

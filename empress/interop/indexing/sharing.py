@@ -1,7 +1,9 @@
 """Measuring several steps at once: each rank reads one stretch of their slabs."""
 
+import concurrent.futures
 import contextlib
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from empress.client import foreign
 from empress.client.foreign import Cells, Measured
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, EmpressError, Failure
+from empress.query import threads
 from empress.storage.foreign import Field, ForeignSource, Indexed
 from empress.storage.foreignreader import ForeignFile
 
@@ -54,14 +57,34 @@ class Share:
                     yield _Task(step, var, slab, foreign.cell_count(slab) * itemsize)
 
     def measure(self, dtypes: Mapping[str, str], advance: Callable[[Indexed, int], None]) -> None:
+        """Threads take turns at reading, so the disk works while the others measure."""
+        reads, turn, stop = enumerate(self._reads()), threading.Lock(), threading.Event()
+        results: dict[int, Measured] = {}
+
+        def work() -> None:
+            while not stop.is_set():
+                with turn:
+                    if (read := next(reads, None)) is None:
+                        return
+                    position, (task, file, stored) = read
+                    advance(self._steps[task.step], task.size_bytes)
+                results[position] = foreign.measure_slab(file, task.slab, stored, dtypes[task.var])
+                del read, stored
+
         try:
-            for task, file, stored in foreign.read_ahead(self._reads()):
-                found = foreign.measure_slab(file, task.slab, stored, dtypes[task.var])
-                self.measured[task.step].setdefault(task.var, []).append(found)
-                advance(self._steps[task.step], task.size_bytes)
+            with concurrent.futures.ThreadPoolExecutor(count := max(2, threads.count())) as pool:
+                try:
+                    for future in [pool.submit(work) for _ in range(count)]:
+                        future.result()
+                except BaseException:
+                    stop.set()
+                    raise
         except EmpressError as error:
             files = [indexed.files[0] for indexed in self._steps]
             self.failure = files.index(files[self._reading]), Failure.of(error)
+        for position, found in sorted(results.items()):
+            task = self._tasks[position]
+            self.measured[task.step].setdefault(task.var, []).append(found)
 
     def _reads(self) -> Iterator[tuple[_Task, ForeignFile, Array]]:
         for _, group in itertools.groupby(
@@ -73,7 +96,9 @@ class Share:
             source = ForeignSource(files, replace(field, record=0))
             with contextlib.closing(ForeignFile(source)) as file:
                 for task in tasks:
-                    yield task, file, file.stored(task.slab, self._field(task).record)
+                    record = self._field(task).record
+                    file.request_around(task.slab, record)
+                    yield task, file, file.stored(task.slab, record)
             if not all(each.check() for each in files):
                 raise DamagedError(
                     f"{file.path} changed while it was being indexed; --watch waits for its writer"

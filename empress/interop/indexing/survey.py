@@ -137,7 +137,7 @@ class _Surveyor:
             entry.dataset
             for is_clock in (lambda e: e.dataset.is_scale, _is_named_time)
             for entry in along
-            if conventions.is_series(entry.dataset) and is_clock(entry)  # type: ignore[no-untyped-call]
+            if conventions.is_series(entry.dataset) and is_clock(entry)
         ]
         times = conventions.physical(clocks[0]).tolist() if clocks else []
         units = conventions.calendar_units(clocks[0]) if clocks else None
