@@ -59,5 +59,5 @@ def _compare(bench: Bench, folder: Path, storage: str) -> Figure:
             raise AssertionError(f"{side} found the maximum {found.max()}")
 
     sides = {EMPRESS: lambda: empress.index(store, paths, comm=bench.comm), "h5py": read}
-    work = f"{_FILES} files of {values.nbytes / 2**20:.0f} MiB, {storage}"
+    work = f"{_FILES} files of {values.nbytes / 2**20:.3g} MiB, {storage}"
     return bench.take_turns(work, sides, check, before=before).slower("h5py", at_most(1.3))
