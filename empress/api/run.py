@@ -222,11 +222,17 @@ class Run:
         return watch(self._own_reader.path, text, params, run=self.name, **options)
 
     def _ask(self, subject: str, deal: bool, *arguments: Any, **filters: Any) -> Any:
+        if "var" in filters:
+            filters["var"] = self._known_as(filters["var"])
+
         def build() -> request.Query:
             query = request.build(subject, self.name, *arguments, **filters)
             return request.dealable(query, deal) if deal else query
 
         return self._reader.ask(build, deal)
+
+    def _known_as(self, var: Any) -> Any:
+        return self.variables.known_as(var) if type(var) is str and var.startswith("/") else var
 
     def read(
         self,
@@ -244,6 +250,7 @@ class Run:
         Cells that nobody wrote raise, unless `fill` stands in for them. On a handle with a `comm`,
         `collective=True` lets the servers find the chunks for all ranks, each for its own box.
         """
+        var = self._known_as(var)
         return self._reader.read(
             lambda: Wanted.of(self.name, var, box, step, time), out, fill, collective
         )

@@ -51,7 +51,13 @@ class Variables(Mapping[str, VariableInfo]):
         self._definitions = {**snapshot.state.definitions, **uncommitted}
         self._names = dict.fromkeys(sorted({*snapshot.variables, *self._definitions}))
 
+    def known_as(self, name: Any) -> Any:
+        """h5py shows a dataset's path with a leading slash, which an indexed variable lacks."""
+        is_path = isinstance(name, str) and name.startswith("/") and name not in self._names
+        return name[1:] if is_path and name[1:] in self._names else name
+
     def __getitem__(self, name: str) -> VariableInfo:
+        name = self.known_as(name)
         if name not in self._names:
             raise unknown("variable", name, self._names, f'run "{self._snapshot.name}"')
         defined = self._definitions.get(name, Definition())
@@ -82,7 +88,7 @@ class Variables(Mapping[str, VariableInfo]):
         return [name for name in self._names if fnmatch.fnmatchcase(name, pattern)]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return self.known_as(name) in self._names
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -3,7 +3,7 @@
 import struct
 import threading
 from collections.abc import Callable
-from operator import add, gt
+from operator import add, gt, index
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,7 @@ class Draft:
         try:
             blocks, tags, dtype, limits, encode_box = self._shortcuts[var]
             size = block.shape
+            start = tuple(map(index, start))  # NumPy's own integers would wrap around
             box = encode_box(*start, *size)  # refuses all but 2 × ndim integers from zero up
             is_plain = (
                 type(block) is np.ndarray

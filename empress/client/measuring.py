@@ -79,7 +79,7 @@ def _record(rows: Array, measures: Measures, cells: Any) -> None:
     valid = cells - measures.nans - measures.masked
     rows["min"], rows["max"] = measures.low, measures.high
     rows["nans"], rows["masked"] = measures.nans, measures.masked
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         rows["mean"] = measures.total / valid
     if rows.dtype["min"].kind == "f" and not valid.all():
         rows["min"][valid == 0] = rows["max"][valid == 0] = np.nan

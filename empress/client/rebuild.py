@@ -20,7 +20,7 @@ from empress.core.columns import Array
 from empress.core.errors import ConflictError, DamagedError
 from empress.query import read
 from empress.query.verify import locations
-from empress.storage import compaction, disk, layout, salvage
+from empress.storage import compaction, disk, layout, purged, salvage
 from empress.storage.foreignreader import ForeignFile
 from empress.storage.log import Log, numbered
 from empress.storage.records import Close, Commit, Fence, Record
@@ -107,6 +107,8 @@ class _Rebuild:
         """Files that are only away on tape must not cost their steps."""
         if self._recovery.has_lost_records and not self._recovery.data:
             problem = "there is no data file from which to recover the lost records"
+        elif self._recovery.has_lost_records and (away := purged.away(self._folder)):
+            problem = f"{len(away)} data files are purged, and their stubs name the archives"
         elif incomplete:
             problem = f"data files of the steps {_steps(incomplete)} are missing or damaged"
         else:

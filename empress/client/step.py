@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import os
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -90,8 +91,25 @@ class Step:
 
 
 class _Closed:
+    def __init__(
+        self, problem: str = "this step is not open; write and tag inside `with run.step(n):`"
+    ) -> None:
+        self._problem = problem
+
     def __getattr__(self, name: str) -> Any:
-        raise UsageError("this step is not open; write and tag inside `with run.step(n):`")
+        raise UsageError(self._problem)
+
+
+def _close_in_child() -> None:
+    """A forked child would write over its parent's blocks, and its own would never commit."""
+    problem = "a forked process cannot add to its parent's step; return the result to the parent"
+    for step in _open_steps:
+        if not isinstance(step._draft, _Closed):
+            step._draft.tagger.close()
+        step._draft = _Closed(problem)  # type: ignore[assignment]
+
+
+os.register_at_fork(after_in_child=_close_in_child)
 
 
 def _only_open_step(call: str) -> Step:

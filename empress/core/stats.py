@@ -89,12 +89,12 @@ def combine(tiles: Sequence[Measures], counts: Sequence[int]) -> Measures:
     firsts = [0, *itertools.accumulate(counts[:-1])]
     joined = (np.concatenate(column, axis=None) for column in zip(*tiles, strict=True))
     ufuncs = np.minimum, np.maximum, np.add, np.add, np.add
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         return Measures(*(f.reduceat(a, firsts) for f, a in zip(ufuncs, joined, strict=True)))
 
 
 def _measure(values: Array, mask: Array | None, reduce: Callable[..., Array]) -> Measures:
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         if values.dtype.kind == "c":
             values = np.abs(values)
         # np.minimum spreads NaN, so the usual case finds out for free that it has none.

@@ -1,5 +1,6 @@
 """Variables: what the catalog knows about an array, and which arrays it accepts."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -12,6 +13,9 @@ from empress.core.errors import ConflictError, UsageError
 
 MAX_NAME_BYTES = 1024
 MAX_AXES = 16
+
+# Joiners and wide spaces are not "printable" to Python, but real words and emoji have them.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Variable(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,7 +58,7 @@ def check_name(name: Any, what: str) -> str:
     """Any printable text can name a run, a variable or a tag."""
     if not isinstance(name, str) or not name:
         raise UsageError(f"the name of a {what} must be non-empty text, not {name!r}")
-    if not name.isprintable():
+    if not name.isprintable() and _CONTROL.search(name):
         raise UsageError(f"the name of a {what} must be printable, and {name!r} is not")
     if len(name.encode()) > MAX_NAME_BYTES:
         raise UsageError(f'the {what} name "{name[:40]}..." is over {MAX_NAME_BYTES} bytes long')

@@ -89,7 +89,7 @@ def _statistics(finder: Finder, scope: Scan) -> Iterator[dict[str, Array]]:
         by_variable.setdefault(var, []).append(totals)
     for found in by_variable.values():
         totals = _per_step({name: np.concatenate([t[name] for t in found]) for name in found[0]})
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             mean = totals["total"] / totals["valid"]
             totals["mean"] = (
                 mean.astype(totals["max"].dtype) if totals["max"].dtype.kind == "f" else mean
@@ -122,7 +122,7 @@ _MONOTONIC = {("max", ">"), ("max", ">="), ("min", "<"), ("min", "<="), ("nans",
 def _totals(part: Part) -> dict[str, Array]:
     nans = part.stored("nans")
     valid = part.stored("size").prod(axis=1) - nans - part.stored("masked")
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         total = np.where(valid > 0, part.stored("mean").astype(np.float64) * valid, 0)
     extremes = {name: part.stored(name) for name in ("min", "max")}
     return _per_step(
@@ -135,5 +135,5 @@ def _per_step(arrays: dict[str, Array]) -> dict[str, Array]:
     order = arrays["owner"].argsort(kind="stable")
     firsts = np.flatnonzero(np.diff(arrays["owner"][order], prepend=-1))
     ufuncs = {"owner": np.maximum, "min": np.fmin, "max": np.fmax}
-    with np.errstate(invalid="ignore", over="ignore"):
+    with np.errstate(all="ignore"):
         return {k: ufuncs.get(k, np.add).reduceat(a[order], firsts) for k, a in arrays.items()}

@@ -56,7 +56,10 @@ def share(work: Callable[[Iterable[T]], None], items: list[T], *, in_order: bool
                     yield take()
 
     runs = [iter(items)] * parts if in_order else list(map(taken, queues))
-    futures = [_pool(os.getpid()).submit(work, run) for run in runs[1:]]
+    futures = []
+    with contextlib.suppress(RuntimeError):  # no thread starts at exit; this one then takes all
+        for run in runs[1:]:
+            futures.append(_pool(os.getpid()).submit(work, run))
     try:
         work(runs[0])
     finally:

@@ -192,7 +192,11 @@ class _Checker:
             try:
                 with open_source(text) as file:
                     if file.path not in self._unreported_bytes:
-                        self._unreported_bytes[file.path] = os.path.getsize(file.path)
+                        self._unreported_bytes[file.path] = (
+                            os.path.getsize(file.path)
+                            if commit.indexed
+                            else Source.parse(text).size_bytes
+                        )
                         if not commit.indexed:
                             self._check_index(file, commit)
                     for chunk in chunks:

@@ -55,7 +55,8 @@ class Unplaced(Struct, array_like=True):
         wrong = (stop - start <= 0) | (stop <= start)
         if shaped:
             wrong |= (start < 0) | (stop > bounds.stop)
-        if wrong.any():
+        # A tag on the whole of a variable stands even when that has no cell, as with no particles.
+        if wrong.any() and not (shaped and self.region == Region()):
             row = int(wrong.any(axis=1).argmax())
             shown = self.region or f"{row}, from {start[row].tolist()} to {stop[row].tolist()},"
             raise UsageError(

@@ -4,6 +4,7 @@ import functools
 import json
 import mmap
 import os
+import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ WINDOW_BYTES = 12 * 2**20
 """How much of a file should be read through its map at once."""
 
 _OPEN_FILES = 4
+_HOLDERS = 3
 _MAX_TOUCHED = 2**14
 _ADVICE_BYTES = 2**19  # the kernel ignores most of a longer request to read ahead
 _BUILT_IN_FILTERS = 256  # HDF5 numbers its own filters below this
@@ -179,6 +181,8 @@ class OpenFiles:
         self._files: dict[str, DataFile] = {}
 
     def using(self, source: str) -> DataFile:
+        if not self._files:
+            _hold(self)
         file = self._files.pop(source, None)
         if file is None or not file.is_unchanged():
             file = open_source(source)
@@ -191,3 +195,14 @@ class OpenFiles:
 
     def close(self) -> None:
         self._files = {}
+
+
+_holders: list[weakref.ref[OpenFiles]] = []
+
+
+def _hold(files: OpenFiles) -> None:
+    """However many handles there are, only the last few that began to read keep files open."""
+    others = [each for ref in _holders if (each := ref()) and each._files and each is not files]
+    for other in others[: 1 - _HOLDERS]:
+        other.close()
+    _holders[:] = map(weakref.ref, [*others[1 - _HOLDERS :], files])

@@ -45,6 +45,13 @@ def is_purged(path: str) -> bool:
     return not os.path.exists(path) and has_stub(path)
 
 
+def away(run: RunFolder) -> list[str]:
+    """The names of a run's purged files."""
+    stubs = os.listdir(folder) if os.path.isdir(folder := f"{run.path}/purged") else []
+    names = [stub.removesuffix(".json") for stub in stubs]
+    return sorted(name for name in names if is_purged(f"{run.data}/{name}"))
+
+
 def leave_stub(path: str, stub: Stub) -> None:
     folder = os.path.dirname(target := _stub_path(path))
     with disk.failing_to("write", target):

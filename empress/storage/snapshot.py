@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -101,6 +102,7 @@ class Snapshot:
         self.log = log
         self.state = state
         self.name = log.folder.name
+        self._lock = threading.RLock()
         self.generation = 0
         """Rises when compaction has moved rows, and batches from before can no longer load."""
         self._forget_files()
@@ -140,14 +142,15 @@ class Snapshot:
 
     def steadily(self, read: Callable[[], T]) -> T:
         """Run `read`, again if a file that it needed has been merged away meanwhile."""
-        while True:
-            try:
-                return read()
-            except StorageError:
-                if self._listing is None or self._listing.spans == self.log.listing().spans:
-                    raise
-                self._forget_files()
-                self.generation += 1
+        with self._lock:  # no other thread may forget the files under `read`
+            while True:
+                try:
+                    return read()
+                except StorageError:
+                    if self._listing is None or self._listing.spans == self.log.listing().spans:
+                        raise
+                    self._forget_files()
+                    self.generation += 1
 
     def catalog(self, kind: str, first: int, last: int, share: Share = EVERYTHING) -> Catalog:
         """The rows of one kind that belong to the steps of commits `first` to `last`, and more."""

@@ -269,3 +269,28 @@ def test_a_real_field_reads_back_bit_for_bit(path, real_data):
     level = np.quantile(whole, 0.99)
     hits = run.chunks("B/z", "max > $x", params={"x": level})
     assert [c.box for c in hits] == [box for box in boxes if whole[box.slices].max() > level]
+
+
+def test_a_start_of_narrow_integers_or_an_iterator_is_taken_at_its_value(path):
+    with empress.create(path) as run, run.step(0), np.errstate(all="raise"):
+        empress.write("v", np.ones(10), start=(0,), shape=(255,))
+        empress.write("v", np.array([1e-310, 0, 0]), start=reversed([10]))
+        with pytest.raises(empress.UsageError, match="from \\(250,\\) to \\(260,\\)"):
+            empress.write("v", np.ones(10), start=np.array([250], "u1"))
+    assert run.chunks()["stop"].tolist() == [[10], [13]]
+
+
+def test_a_variable_without_cells_can_be_tagged(path):
+    with empress.create(path) as run, run.step(0):
+        empress.write("particles", np.ones((0, 3)))
+        empress.tag("count\u200d", 0, var="particles")
+    assert [(tag.name, tag.stop, tag.value) for tag in run.tags()] == [("count\u200d", (0, 3), 0)]
+
+
+def test_a_dataset_path_may_have_its_leading_slash(path):
+    with empress.create(path) as run, run.step(0):
+        for name, value in (("g/a", 1), ("b", 2), ("/b", 3)):
+            empress.write(name, value)
+    assert [run.read(name) for name in ("/g/a", "b", "/b")] == [1, 2, 3]
+    assert len(run.chunks("/g/a")) == 1
+    assert run.variables["/g/a"].name == "g/a"

@@ -324,3 +324,11 @@ def test_s3_takes_copies_and_no_credential_is_stored_or_shown(store, s3):
 
     assert "dummy" not in str([getattr(each, "arrays", each.__str__)() for each in shown])
     assert not any(b"dummy" in file.read_bytes() for file in store.rglob("*") if file.is_file())
+
+
+def test_rebuild_does_not_give_up_purged_steps(store, tape):
+    empress.archive(store, tape)
+    empress.purge(store, steps=[1])
+    shutil.rmtree(store / "runs/blast/log")
+    with pytest.raises(empress.DamagedError, match="1 data files are purged"):
+        empress.rebuild(store)
