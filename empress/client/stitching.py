@@ -66,7 +66,7 @@ class Stitcher:
             new = np.array(values[slab], fill.dtype, order="C")
             window = corner, tuple(map(operator.add, corner, new.shape))
             for part in changes.boxes_around(self._grounds[var].differing(window, new)):
-                yield _moved(corner, part), new[(*part, ...)]
+                yield _moved(corner, part), np.asarray(new[part])
             self._remember(var, window, new)
 
     def _remember(self, var: str, window: Hole, values: Array) -> None:
@@ -109,8 +109,8 @@ class _Ground:
             old = self._known[known][within(start, stop, known[0])]
             changed[here] = changes.differing(new[here], old)
         for start, stop in holes:
-            here = (*within(start, stop, window[0]), ...)
-            changed[here] = changes.differing(new[here], self._read(start, stop))
+            here = within(start, stop, window[0])
+            changed[here] = changes.differing(np.asarray(new[here]), self._read(start, stop))
         return changed
 
     def _read(self, start: Index, stop: Index) -> Array:

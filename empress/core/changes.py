@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -43,7 +43,8 @@ def boxes_around(changed: Array) -> list[Slices]:
 
 
 def _trimmed(changed: Array, box: Slices) -> Slices:
-    rest, trimmed = changed[box], []
+    rest: Any = changed[box]
+    trimmed = []
     for axis in box:  # the slowest axis first, which is the order that NumPy reduces quickly
         planes = rest.reshape(len(rest), -1).any(axis=1).nonzero()[0]
         first, last = int(planes[0]), int(planes[-1]) + 1
@@ -65,7 +66,7 @@ def _occupied(changed: Array, tile: list[int]) -> Array:
     """Whether each tile holds a change."""
     for length in tile:
         even = len(changed) // length * length
-        found = changed[:even].reshape(-1, length, *changed.shape[1:]).any(axis=1)
+        found: Any = changed[:even].reshape(-1, length, *changed.shape[1:]).any(axis=1)
         if even < len(changed):
             found = np.concatenate([found, changed[even:].any(axis=0, keepdims=True)])
         changed = np.ascontiguousarray(found.transpose(*range(1, found.ndim), 0))
@@ -79,7 +80,7 @@ def blocks_of(occupied: Array) -> Iterator[Slices]:
         box = [slice(int(i), int(i) + 1) for i in np.unravel_index(first, occupied.shape)]
         for axis in reversed(range(occupied.ndim)):
             start = box[axis].start
-            onward = occupied[(*box[:axis], slice(start, None), *box[axis + 1 :])]
+            onward: Any = occupied[(*box[:axis], slice(start, None), *box[axis + 1 :])]
             full = onward.all(axis=tuple(a for a in range(onward.ndim) if a != axis)).tolist()
             box[axis] = slice(start, start + [*full, False].index(False))
         occupied[tuple(box)] = False

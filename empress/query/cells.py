@@ -28,6 +28,7 @@ from empress.storage.schema import TILE_COLUMNS
 from empress.storage.snapshot import Snapshot
 
 _READ_CELLS = 2**20
+_TILED_CELLS = 2**16  # a smaller piece of a stitched variable is read sooner than its tiles are
 
 
 class Probe(NamedTuple):
@@ -138,12 +139,12 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
             *map(np.concatenate, zip(*found, strict=True))
         )
         chunks[series.var] = hits.table_of(finder, scan, parts)
-    if layered and not (domain := _domain(finder, layered, number, region, suspects)).size:
+    if layered and not (domain := _domain(finder, layered, scans[0], suspects)).size:
         return None
     for var in layered:
         chunks[var] = _pieces(finder, var, number, domain)
         dtype = chunks[var]["dtype"][0]
-        suspects[var, dtype] = _suspect_pieces(var, dtype, chunks[var], where)
+        suspects[var, dtype] = _suspect_pieces(finder, var, dtype, chunks[var], where)
     start, stop = _agreed(where, suspects)
     for axis, low, high in axis_limits(region, scans[0].var, start.shape[1]) or ():
         start[:, axis], stop[:, axis] = start[:, axis].clip(low), stop[:, axis].clip(None, high)
@@ -168,15 +169,17 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
 def _domain(
     finder: Finder,
     layered: list[str],
-    commit: int,
-    region: Region,
+    scan: Scan,
     ordinary: dict[tuple[str, str], _Suspects],
 ) -> Box:
     """Where to search stitched variables, which have a value everywhere within their shapes.
 
     That is what `read` would give for the box, unless ordinary variables say where to look.
     """
-    snapshot, limits, extents = finder.snapshot, [], []
+    snapshot, commit, region = finder.snapshot, int(scan.owners[0]), scan.region or Region()
+    assert scan.cells is not None
+    limits: list[Box] = []
+    extents: list[Box] = []
     for var in layered:
         layers = snapshot.state.stitched[var].up_to(commit).commits
         variable = stitched.variable_at(snapshot, var, layers)
@@ -188,9 +191,27 @@ def _domain(
     limits += [each.boxes.bounds() for each in ordinary.values()]
     whole = limits[0] if limits else functools.reduce(Box.hull, extents)
     limits.append(region.within(layered[0], whole, False))
+    for var in () if region.axes else layered:  # a box has made the search small already
+        if (boxes := _suspect_blocks(finder, var, commit, scan.cells)) is not None:
+            if not boxes:
+                return nowhere
+            limits.append(functools.reduce(Box.hull, boxes))
     start = tuple(map(max, zip(*(box.start for box in limits), strict=True)))
     stop = tuple(map(min, zip(*(box.stop for box in limits), strict=True)))
     return nowhere if any(map(int.__gt__, start, stop)) else Box(start, stop)
+
+
+def _suspect_blocks(finder: Finder, var: str, commit: int, where: Node) -> list[Box] | None:
+    """Bounds of the stored blocks that may match, visible or not. None if the fill may, too."""
+    state = finder.snapshot.state
+    fill = state.definitions[var].fill_value
+    value = stitched.fill_statistic(fill).reshape(1)
+    leaf = functools.partial(cell_verdict, var, fill.dtype.name, value, value, np.isnan(value))
+    if np.any(predicate.prune(where, leaf).may):
+        return None
+    layers = state.stitched[var].up_to(commit).commits
+    parts = finder.scan(Scan("chunks", None, var, layers, cells=where, beneath=True))
+    return [part.boxes().bounds() for part in parts]
 
 
 def _pieces(finder: Finder, var: str, commit: int, box: Box) -> Table:
@@ -199,11 +220,23 @@ def _pieces(finder: Finder, var: str, commit: int, box: Box) -> Table:
     return stitched.pieces(finder, var, layers, box, state.definitions[var].fill_value)
 
 
-def _suspect_pieces(var: str, dtype: str, pieces: Table, where: Node) -> _Suspects:
-    """A piece's values lie within the range of the block that it was cut from."""
+def _suspect_pieces(finder: Finder, var: str, dtype: str, pieces: Table, where: Node) -> _Suspects:
+    """A piece's values lie within the range of the block that it was cut from, and of its tiles."""
     found = _Suspects(*(pieces[name] for name in ("start", "stop", "min", "max", "nans")))
     may = predicate.prune(where, functools.partial(found.verdict, var, dtype)).may
-    return found.take(np.broadcast_to(may, len(pieces)))
+    is_large = (found.stop - found.start).prod(axis=1, dtype=float) > _TILED_CELLS
+    is_tiled = may & is_large & (pieces["commit"] > 0)
+    kept = [found.take(may & ~is_tiled)]
+    for commit in np.unique(pieces["commit"][is_tiled]).tolist():
+        own = found.boxes.take(is_tiled & (pieces["commit"] == commit))
+        around = Region.of(own.bounds())
+        scan = Scan("chunks", None, var, np.array([commit]), around, cells=where, beneath=True)
+        for tiles in (_suspects(part, where) for part in finder.scan(scan)):
+            for piece, tile in overlap.overlapping_pairs(own, tiles.boxes):
+                start = np.maximum(own.start[piece], tiles.start[tile])
+                stop = np.minimum(own.stop[piece], tiles.stop[tile])
+                kept.append(tiles.take(tile)._replace(start=start, stop=stop))
+    return _Suspects(*map(np.concatenate, zip(*kept, strict=True)))
 
 
 def _suspects(part: Part, where: Node) -> _Suspects:

@@ -68,7 +68,7 @@ class Patchwork:
                     if not simple:
                         self._gather(row, part, files)
                         continue
-                    landing = part if flat and part.flags.c_contiguous else scratch[:span]
+                    landing: Any = part if flat and part.flags.c_contiguous else scratch[:span]
                     file.read_into(landing, first)
                     if whole and xxh3_64_intdigest(landing) != check:
                         block = self._block(row)[0]

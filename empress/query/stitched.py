@@ -115,9 +115,14 @@ def _shown(
     return found, holes
 
 
+def fill_statistic(fill: Array) -> Array:
+    """The minimum and maximum that a block of the fill would have."""
+    return (np.abs(fill) if fill.dtype.kind == "c" else fill).astype(statistic_dtype(fill.dtype))
+
+
 def _unwritten(holes: Boxes, fill: Array) -> dict[str, Array]:
     count = len(holes.start)
-    value = (np.abs(fill) if fill.dtype.kind == "c" else fill).astype(statistic_dtype(fill.dtype))
+    value = fill_statistic(fill)
     return dict.fromkeys((*_COPIED, "block"), np.zeros(count, np.int64)) | {
         "start": holes.start,
         "stop": holes.stop,

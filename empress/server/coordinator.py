@@ -125,7 +125,8 @@ class Coordinator:
         if windows:
             handed = np.frombuffer(b"".join(windows.values()), np.int64)
             handed = handed.reshape(-1, 1 + 2 * variable.ndim)
-            layout = Layout(handed[:, 0], *np.hsplit(handed[:, 1:], 2))
+            middle = 1 + variable.ndim
+            layout = Layout(handed[:, 0], handed[:, 1:middle], handed[:, middle:])
             bounds = self._check_layout(var, variable, [layout])
         bounds = bounds.hull(self._earlier_bounds(var, variable.ndim, claims))
         return replace(variable, bounds=bounds, provisional=False)

@@ -76,6 +76,24 @@ def test_it_is_in_every_step_from_its_first_write_on(run):
     assert run.find("s == 9", steps=2).explain().chunks_read == 1
 
 
+def test_a_search_reads_only_tiles_that_show_and_may_match(run):
+    field = np.zeros((600, 600), "i4")
+    field[5, 5] = field[400, 300] = 9
+    put(run, 0, field, (0, 0))
+    put(run, 1, np.ones((10, 10)), (0, 0))
+    cells = run.find("s > 5", steps=1)
+    assert cells.index.tolist() == [[400, 300]]
+    assert cells.explain().bytes_read < field.nbytes / 10
+
+
+def test_windows_may_lie_far_apart(run):
+    put(run, 0, [[1]], (-(2**50), 0))
+    put(run, 1, [[2]], (2**50, 2**50))
+    assert run.find("s > 0", steps=1).index.tolist() == [[-(2**50), 0], [2**50, 2**50]]
+    with pytest.raises(empress.UsageError, match="more than fits"):
+        run.read("s")
+
+
 def test_tags_go_on_the_window_whatever_changed(run):
     put(run, 0, [1, 2, 3])
     with run.step(1):
@@ -135,6 +153,18 @@ def test_rebuild_recovers_the_stitched_state(run, path):
     shutil.rmtree(path / "runs/run/log")
     empress.rebuild(path)
     assert empress.open(path)["run"].read("s").tolist() == [1, 2, 3, 4]
+
+
+def test_verify_and_rebuild_keep_the_blocks_of_a_deleted_step(run, path):
+    for n in range(3):
+        put(run, n, [n], start=n)
+    run.delete_steps(0)
+    run.close()
+    assert not len(empress.verify(path))
+    min((path / "runs/run/shards").iterdir()).unlink()
+    assert len(empress.verify(path))
+    empress.rebuild(path)
+    assert empress.open(path)["run"].read("s").tolist() == [0, 1, 2]
 
 
 def test_damage_never_reads_as_the_fill(run, path):
