@@ -171,7 +171,7 @@ def _read_inside(run: Readable, field: Field, step: int, box: Box, fill: Array) 
     except UnwrittenError:  # `fill` is no value of the stored type; the gaps are what differs
         values = read(fill=0)
         values = np.ma.MaskedArray(values, (values != read(fill=1)) & (values == 0))
-    return np.asarray(np.ma.filled(values.astype(fill.dtype, copy=False), fill[()]))
+    return np.asarray(np.ma.filled(values.astype(fill.dtype, copy=False), fill.item()))
 
 
 def read_points(
