@@ -54,6 +54,11 @@ class _Rebuild:
         recovery = self._recovery
         if not recovery.head and recovery.data:
             raise DamagedError(f"{self._folder.path} has no record and no sound data file left")
+        if not recovery.head and self._log.listing().missing:
+            raise DamagedError(
+                f"{self._folder.path} has no record and no data file left; "
+                "if it was indexed, remove that folder and index its files again"
+            )
         if not recovery.is_damaged and not self._survey.is_damaged:
             return []
         incomplete = [commit for commit in self._steps if self._is_incomplete(commit)]

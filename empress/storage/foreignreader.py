@@ -4,6 +4,7 @@ import contextlib
 import math
 import mmap
 import os
+import weakref
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,13 @@ class ForeignFile(DataFile):
     """One field. Unless it `is_untouched`, only a whole chunk's checksum vouches for its values."""
 
     def __init__(self, source: ForeignSource) -> None:
-        self._descriptor, self._library, self._opened = -1, None, None
+        self._descriptor = -1
+        self._opened: Any = None
+        self._closer: Any = None
         self.path, self.field, self._files = source.files[0].location, source.field, source.files
         self.touched, self.touched_bytes = set(), 0
+        # Decompressing a huge storage chunk once for each read would be too slow.
+        self._stays_open = self.field.cache_bytes > CACHE_BYTES and not self.field.indirect
         self._requested = 0  # the end of the bytes that the disk has been asked for
         # HDF5 looks for a virtual dataset's sources itself, and is silent if it finds none.
         self.is_untouched = all([file.check() for file in self._files]) and not self.field.indirect  # noqa: C419
@@ -62,14 +67,14 @@ class ForeignFile(DataFile):
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         # While HDF5 holds a file, nothing else in this process can open it for writing.
-        if self.field.cache_bytes <= CACHE_BYTES or error is not None:
+        if not self._stays_open or error is not None:
             self.close()
         super().__exit__(kind, error, traceback)
 
     def close(self) -> None:
-        library, self._library, self._opened = self._library, None, None
-        if library is not None:
-            library.close()
+        closer, self._closer, self._opened = self._closer, None, None
+        if closer is not None:
+            closer()
 
     def _current_versions(self) -> list[tuple[int, ...]]:
         found = (os.stat(file.location) for file in self._files)
@@ -79,7 +84,6 @@ class ForeignFile(DataFile):
         with contextlib.suppress(OSError):
             if self._current_versions() == self._versions:
                 return True
-        self.close()  # or HDF5 would share what it remembers with the next to open the file
         return False
 
     def damaged(self, problem: str) -> DamagedError:
@@ -146,6 +150,17 @@ class ForeignFile(DataFile):
         axis = self.field.axis
         return cells if axis is None else (*cells[:axis], record, *cells[axis:])
 
+    def _open(self) -> Any:
+        """HDF5 shares an open file, and its caches, within a process; but not a Python file."""
+        import h5py
+
+        self.close()
+        held = contextlib.ExitStack()
+        self._closer = weakref.finalize(self, held.close)
+        if not self._stays_open:
+            return held.enter_context(open_hdf5(self.path))
+        return held.enter_context(h5py.File(held.enter_context(open(self.path, "rb", 0)), "r"))  # noqa: SIM115
+
     def _dataset_of_field(self) -> Any:
         import h5py
 
@@ -159,8 +174,7 @@ class ForeignFile(DataFile):
             if field.indirect:
                 access.set_efile_prefix(folder)
             try:
-                self._library = open_hdf5(self.path)
-                found = h5py.h5d.open(self._library.id, field.dataset.encode(), access)
+                found = h5py.h5d.open(self._open().id, field.dataset.encode(), access)
             except LIBRARY_ERRORS as error:
                 raise self.damaged(f"{field.dataset} cannot be opened ({error})") from error
             dataset = h5py.Dataset(found, readonly=True)

@@ -96,10 +96,10 @@ class Log:
         return Listing(tuple(spans), head, tuple(stale), missing)
 
     def _has_lost_all(self) -> bool:
-        """Data files come after a first record, which is why the log is looked at again."""
-        folders = (self.folder.data, self.folder.log)
-        data, log = map(disk.names_in, folders)
-        return any(map(transaction_of, data)) and not entries(log)
+        """Data files and shards come after a first record, so the log is looked at again."""
+        folders = (self.folder.data, self.folder.shards, self.folder.log)
+        data, shards, log = map(disk.names_in, folders)
+        return any(map(transaction_of, data + shards)) and not entries(log)
 
     def steadily(self, read: Callable[[Listing], T]) -> T:
         """Run `read` until no compaction has come between its start and its end."""

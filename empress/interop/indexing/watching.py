@@ -1,10 +1,13 @@
 """Polling for the files of a running job, and telling when each is complete."""
 
+import logging
 import os
 import time
 
 from empress.core.errors import DamagedError, FormatError, StorageError
 from empress.interop.indexing import files
+
+_LONG_WAIT_S = 60.0
 
 
 class Watcher:
@@ -18,7 +21,8 @@ class Watcher:
 
     def next_files(self) -> list[str]:
         """Wait for complete files. None come once nothing has changed for `idle_s`."""
-        active_s = time.monotonic()
+        active_s = began_s = time.monotonic()
+        patience_s = _LONG_WAIT_S
         while True:
             time.sleep(self._poll_s if self._seen or self._taken else min(self._poll_s, 0.1))
             before, self._seen = self._seen, self._look()
@@ -33,6 +37,12 @@ class Watcher:
                 self._taken[path] = self._seen[path]
             if ready:
                 return ready
+            if len(self.waiting) > 1 and time.monotonic() - began_s >= patience_s:
+                patience_s *= 4
+                logging.getLogger("empress").warning(
+                    "%s is still open for writing, or truncated, and later files wait for it",
+                    self.waiting[0],
+                )
             if before != self._seen:
                 active_s = time.monotonic()
             elif self._idle_s is not None and time.monotonic() - active_s >= self._idle_s:

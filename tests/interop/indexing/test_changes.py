@@ -221,3 +221,21 @@ def test_a_simulation_s_run_and_another_reading_of_the_files_are_refused(path, f
     empress.index(path, folder)
     with pytest.raises(empress.UsageError, match="step_axis=None"):
         empress.index(path, folder, step_axis=0)
+
+
+def test_a_huge_storage_chunk_in_the_cache_neither_blocks_a_writer_nor_goes_stale(path, tmp_path):
+    options = {"chunks": (1100, 1000), "compression": "lzf"}
+    run = indexed(path, file := hdf5(tmp_path / "a.h5", options, x=np.zeros((1100, 1000))))
+    assert not run.read("x", box=np.s_[20]).any()
+    edit(file)
+    for read in (run.chunks("x")[0].read, lambda: run.read("x", box=np.s_[20])):
+        with pytest.raises(empress.DamagedError, match=r"a\.h5"):
+            read()
+
+
+def test_a_lost_log_is_noticed_though_there_is_no_data_file(path, folder):
+    empress.index(path, folder)
+    shutil.rmtree(path / "runs/run/log")
+    assert empress.verify(path)
+    with pytest.raises(empress.DamagedError, match="index its files again"):
+        empress.rebuild(path)
