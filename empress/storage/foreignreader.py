@@ -4,8 +4,9 @@ import contextlib
 import math
 import mmap
 import os
+import threading
 import weakref
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -55,6 +56,7 @@ class ForeignFile(DataFile):
         self._descriptor = -1
         self._opened: Any = None
         self._closer: Any = None
+        self._turn = threading.Lock()  # or one thread would close it under another
         self.path, self.field, self._files = source.files[0].location, source.field, source.files
         self.touched, self.touched_bytes = set(), 0
         # Decompressing a huge storage chunk once for each read would be too slow.
@@ -65,10 +67,17 @@ class ForeignFile(DataFile):
         with self:
             self._versions = self._current_versions()
 
+    def __enter__(self) -> Self:
+        self._turn.acquire()
+        return self
+
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         # While HDF5 holds a file, nothing else in this process can open it for writing.
-        if not self._stays_open or error is not None:
-            self.close()
+        try:
+            if not self._stays_open or error is not None:
+                self.close()
+        finally:
+            self._turn.release()
         super().__exit__(kind, error, traceback)
 
     def close(self) -> None:
@@ -159,7 +168,7 @@ class ForeignFile(DataFile):
         self._closer = weakref.finalize(self, held.close)
         if not self._stays_open:
             return held.enter_context(open_hdf5(self.path))
-        return held.enter_context(h5py.File(held.enter_context(open(self.path, "rb", 0)), "r"))  # noqa: SIM115
+        return held.enter_context(h5py.File(held.enter_context(open(self.path, "rb", 0)), "r"))
 
     def _dataset_of_field(self) -> Any:
         import h5py

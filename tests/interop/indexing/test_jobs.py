@@ -3,6 +3,7 @@
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import empress
 from empress.client.indexwriter import IndexWriter
 from empress.interop.indexing.watching import Watcher
-from tests.interop.indexing.samples import assert_holds, hdf5
+from tests.interop.indexing.samples import assert_holds, hdf5, indexed
 from tests.jobs.launch import launch, output_of
 
 COMMAND = (sys.executable, "-m", "empress", "index", "out.empress")
@@ -96,3 +97,11 @@ def test_memory_does_not_grow_with_the_file(path, tmp_path):
     finally:
         tracemalloc.stop()
     assert empress.open(path)["run"].find("x > 0").index.tolist() == [[200, 300, 400]]
+
+
+def test_threads_can_share_a_handle(path, tmp_path):
+    values = np.arange(200 * 100.0).reshape(200, 100)
+    run = indexed(path, hdf5(tmp_path / "a.h5", {"compression": "gzip"}, x=values))
+    with ThreadPoolExecutor(4) as pool:
+        rows = list(pool.map(lambda n: run.read("x", box=np.s_[n]), range(200)))
+    np.testing.assert_array_equal(rows, values)
