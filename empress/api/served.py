@@ -1,21 +1,55 @@
 """A store behind a URL, and serving one."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from empress.api.run import Params, Run
 from empress.api.store import Store
+from empress.api.variables import VariableInfo, Variables
+from empress.core.box import Box
 from empress.core.errors import require
 from empress.core.table import Table
+from empress.query.cover import Wanted
 from empress.query.reader import FileReader
 from empress.remote.limits import Limits
 from empress.storage.layout import store_path
+
+
+@dataclass(frozen=True)
+class ServedVariable(VariableInfo):
+    _link: Any = field(repr=False, compare=False)
+
+    def bounds_at(self, step: int | None = None) -> Box:
+        """Without a shape they follow from the chunks, which only the server can look at."""
+        from empress.remote import boxes, messages
+
+        if self.shape is not None:
+            return super().bounds_at(step)
+        run, state = self._snapshot.name, self._snapshot.state
+        pin = messages.Pin(run, state.run, state.head)
+        return boxes.bounds(self._link, pin, Wanted.of(run, self.name, None, step, None))
+
+
+class _ServedVariables(Variables):
+    link: Any
+
+    def __getitem__(self, name: str) -> VariableInfo:
+        info = super().__getitem__(name)
+        known = {each.name: getattr(info, each.name) for each in fields(info)}
+        return ServedVariable(**known, _link=self.link)
 
 
 class ServedRun(Run):
     """A run that is read through `empress serve`. It cannot be changed."""
 
     _own_reader: Any
+
+    @property
+    def variables(self) -> Variables:
+        variables = _ServedVariables(self._snapshot, {})
+        variables.link = self._own_reader.link
+        return variables
 
     def sql(self, text: str, params: Params = None) -> Table:
         return self._own_reader.sql(text, params, self.name)
@@ -46,7 +80,7 @@ def open_url(
     connected = link(url, token, certificate, connections)
     from empress.remote.client import RemoteReader
 
-    return ServedStore(RemoteReader(connected, shows_progress=progress))
+    return ServedStore(RemoteReader(connected, progress))
 
 
 def serve(

@@ -9,13 +9,16 @@ import numpy as np
 
 from empress.api import served
 from empress.api.run import Params, Run
-from empress.core.errors import RunExistsError, UsageError
+from empress.api.store import open as open_store
+from empress.core.errors import ConflictError, RunExistsError, UsageError
 from empress.core.table import Table
 from empress.query import progress as bars
 from empress.query.correlation import correlation_keys, joined
 from empress.storage.layout import store_path
 
 _ORIGIN = "pulled_from"
+_SEQ = "pulled_at_seq"
+_FILTERS = ("var", "box", "steps", "time", "params", "order_by", "limit")
 _ON_THE_RUN = "not step >= -inf"
 
 
@@ -41,12 +44,13 @@ def pull(
 
     bar = functools.partial(bars.of_bytes, shown=progress)
     filters = {name: value for name, value in filters.items() if value is not None}
+    if odd := filters.keys() - set(_FILTERS):
+        raise UsageError(f"pull has no filter {min(odd)}; it has {', '.join(_FILTERS)}")
+    path = store_path(path)
     with source:
         runs = [source[name] for name in (source if run is None else [run])]
         if where is None and not filters.keys() - {"params"}:
-            return sum(
-                pull_run(source._reader.link, each.name, store_path(path), bar) for each in runs
-            )
+            return sum(pull_run(source._reader.link, each.name, path, bar) for each in runs)
         return sum(_pull_hits(each, path, where, filters, bar) for each in runs)
 
 
@@ -59,17 +63,15 @@ def _pull_hits(
     hits = run.chunks(where=where, **filters)
     if hits and any(run.variables[var].summary for var in set(hits.values("var"))):
         hits = hits[[not run.variables[var].summary for var in hits.values("var")]]
-    origin = f"{run._snapshot.state.run} {where} {sorted(filters.items())}"
+    hits = hits[np.argsort(hits["step"], kind="stable")]  # whatever order chose them
+    state = run._snapshot.state
+    origin = f"{state.run} {where} {sorted(filters.items())}"
+    params = run.params | {_ORIGIN: origin, _SEQ: state.head}
     try:
-        copy = create(path, run.name, params=run.params | {_ORIGIN: origin})
+        copy = create(path, run.name, params=params)
     except RunExistsError:
-        from empress.api.store import open
-
-        if open(path)[run.name].params.get(_ORIGIN) != origin:
-            raise RunExistsError(
-                f'{path} holds another run "{run.name}"; pull into another store'
-            ) from None
-        copy = create(path, run.name, resume=True)
+        _check_is_behind(open_store(path)[run.name], hits, origin, path)
+        copy = create(path, run.name, params=params, resume=True)
     with copy:
         hits = hits if copy.last_step is None else hits[hits["step"] > copy.last_step]
         for var in set(hits.values("var")):
@@ -84,6 +86,24 @@ def _pull_hits(
             for tag in on_run:
                 batch.tag(tag.name, tag.value)
     return hits.nbytes
+
+
+def _check_is_behind(copy: Run, hits: Table, origin: str, path: str) -> None:
+    """Steps can only be added, so those that the copy has must still be what the source has."""
+    if copy.params.get(_ORIGIN) != origin:
+        raise RunExistsError(f'{path} holds another run "{copy.name}"; pull into another store')
+    if copy.last_step is None:
+        return
+    old = hits[hits["step"] <= copy.last_step]
+
+    def places(chunks: Table) -> set[tuple[Any, ...]]:
+        return set(zip(*map(chunks.values, ("step", "var", "start")), strict=True))
+
+    if (old["commit"] > copy.params[_SEQ]).any() or places(old) != places(copy.chunks()):
+        raise ConflictError(
+            f'the hits in run "{copy.name}" up to step {copy.last_step} have changed since they '
+            f"were pulled into {path}; pull into another store"
+        )
 
 
 def _define_alike(copy: Any, variable: Any) -> None:
@@ -146,6 +166,29 @@ def correlate(
                 f'cannot join on "{key}": run "{left.name}" has it in {first}, and "{right.name}" '
                 f'in {second}; the parameter "time_units" states them'
             )
-    return joined(
-        left.query(text, params, **filters), right.query(text, params, **filters), keys, columns
-    )
+    tables = [run.query(text, params, **filters) for run in (left, right)]
+    if placed := [key for key in keys if ours[key]["type"] == "index"]:
+        _check_axes(left, right, placed[0], tables[0], filters.get("var"))
+    return joined(tables[0], tables[1], keys, [columns] if isinstance(columns, str) else columns)
+
+
+def _check_axes(left: Run, right: Run, key: str, table: Table, var: str | None) -> None:
+    """Where both runs declare a variable's axes, an index must mean the same place in both."""
+    differing = [
+        name
+        for name, ours in left.variables.items()
+        if ours.axes and name in right.variables
+        if (theirs := right.variables[name].axes) and _places(ours.axes) != _places(theirs)
+    ]
+    if not differing:
+        return
+    used = [var] if var else table.values("var") if "var" in table else table.columns
+    for name in set(used).intersection(differing):
+        raise UsageError(
+            f'cannot join on "{key}": the axes of "{name}" have other units or coordinates '
+            f'in run "{left.name}" than in "{right.name}"'
+        )
+
+
+def _places(axes: Any) -> list[tuple[Any, ...]]:
+    return [(axis.units, axis.origin, axis.spacing, axis.points) for axis in axes]

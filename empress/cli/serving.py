@@ -7,6 +7,7 @@ from typing import Any
 import empress
 from empress.cli import options
 from empress.core.text import size_text
+from empress.storage.layout import store_path
 
 
 def register(commands: Any) -> None:
@@ -88,7 +89,7 @@ def serve(arguments: argparse.Namespace) -> None:
         requests=max(1, int(arguments.max_requests)),
         premium_first=not arguments.first_come,
     )
-    empress.open(arguments.store)  # before a token is made for a store that is not there
+    empress.open(store_path(arguments.store))  # before a token is made for no store
     empress.serve(
         arguments.store,
         limits=limits,

@@ -15,6 +15,7 @@ from empress.query.request import Query, StepSet
 from empress.remote import striping, tables
 from empress.remote.link import Link
 from empress.remote.messages import PIECE_BYTES, Ask, Pin
+from empress.storage.schema import FOREIGN
 
 _PROGRESS_BYTES = 256 * 2**20
 
@@ -37,6 +38,10 @@ def read_box(
     return boxread.assembled(wanted.var, cover, out, fill, assemble)
 
 
+def bounds(link: Link, pin: Pin, wanted: Wanted) -> Box:
+    return striping.fetch_boxes(link, pin, [wanted], only_measure=True)[0][0].box
+
+
 def _check_whole_chunks(
     link: Link, pin: Pin, var: str, cover: Cover, values: Array, mask: Any, fill: Any
 ) -> None:
@@ -44,21 +49,22 @@ def _check_whole_chunks(
     query = Query(
         "chunks", pin.run, var=var, region=Region.of(cover.box), steps=StepSet(listed=(cover.step,))
     )
-    asked = Ask((pin,), query, ("start", "stop", "order", "masked", "checksum"))
+    asked = Ask((pin,), query, ("start", "stop", "order", "masked", "codec", "checksum"))
     found, _ = tables.decode(link.fetch("/v1/ask", asked))
-    for start, stop, order, masked, checksum in zip(
-        *(a.tolist() for a in found.values()), strict=True
-    ):
-        cells = tuple(
-            slice(a - at, b - at) for a, b, at in zip(start, stop, cover.box.start, strict=True)
-        )
-        is_whole = all(
-            s.start >= 0 and s.stop <= n for s, n in zip(cells, values.shape, strict=True)
-        )
-        if not is_whole or (masked and fill is not None):
-            continue
-        digest = xxhash.xxh3_64()
-        for array in (values, mask) if masked else (values,):
+    if not len(found["start"]):
+        return
+    low, high = found["start"] - cover.box.start, found["stop"] - cover.box.start
+    piece = striping.piece_shape(link, values)
+    is_whole = ((low >= 0) & (high <= values.shape)).all(axis=1)
+    was_cut = (low // piece != (high - 1) // piece).any(axis=1)
+    rows = (column[is_whole & was_cut].tolist() for column in (low, high, *found.values()))
+    for first, last, start, stop, order, masked, codec, checksum in zip(*rows, strict=True):
+        if masked and fill is not None:
+            continue  # the fill has taken the place of cells that the checksum covers
+        cells, digest, arrays = tuple(map(slice, first, last)), xxhash.xxh3_64(), [values]
+        if masked and codec != FOREIGN:
+            arrays.append(np.broadcast_to(False, values.shape) if mask is None else mask)
+        for array in arrays:
             stored = array[cells].T if order else array[cells]
             for slab in pieces(stored.shape, PIECE_BYTES // stored.itemsize):
                 digest.update(np.ascontiguousarray(stored[slab]).data)

@@ -3,39 +3,57 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
+from msgspec.structs import replace
+
 from empress.core.columns import Array
-from empress.core.errors import UsageError, unknown
+from empress.core.errors import NotFoundError, UsageError, unknown
 from empress.core.table import Table
 from empress.query.cover import Wanted
 from empress.query.request import Query
 from empress.remote import tables
 from empress.remote.boxes import read_box
 from empress.remote.hits import table_of
-from empress.remote.link import Link
-from empress.remote.messages import Ask, Pin, Sql, Stream
+from empress.remote.link import Link, persistently
+from empress.remote.messages import Ask, LinkError, Pin, Sql, Stream
 from empress.storage import layout
 from empress.storage.log import Log
 from empress.storage.records import Record
 from empress.storage.snapshot import Snapshot
 from empress.storage.state import RunState
 
+_FRUITLESS_ATTEMPTS = 3
+
 
 class RemoteReader:
-    def __init__(self, link: Link, *, shows_progress: bool = False) -> None:
+    def __init__(
+        self, link: Link, shows_progress: bool = False, states: dict[str, RunState] | None = None
+    ) -> None:
         self.link = link
         self.path = link.url
         self._shows_progress = shows_progress
-        self._snapshots: dict[str, Snapshot] = {}
-        self.refresh()
+        self._snapshots = self._snapshots_of(self._states() if states is None else states)
 
-    def refresh(self, run: str | None = None) -> None:
-        asked = {} if run is None else {"run": run}
-        states = self.link.decoded(dict[str, RunState], "/v1/states", params=asked)
-        found = {
+    def __reduce__(self) -> tuple[Any, ...]:
+        states = {name: snapshot.state for name, snapshot in self._snapshots.items()}
+        return RemoteReader, (self.link, self._shows_progress, states)
+
+    def _states(self, **asked: str) -> dict[str, RunState]:
+        return self.link.decoded(dict[str, RunState], "/v1/states", params=asked)
+
+    def _snapshots_of(self, states: dict[str, RunState]) -> dict[str, Snapshot]:
+        return {
             name: Snapshot(_RemoteLog(self.link, Pin(name, s.run, s.head)), s)
             for name, s in states.items()
         }
-        self._snapshots = found if run is None else self._snapshots | found
+
+    def refresh(self, run: str | None = None) -> None:
+        if run is None:
+            self._snapshots = self._snapshots_of(self._states())
+            return
+        try:
+            self._snapshots = self._snapshots | self._snapshots_of(self._states(run=run))
+        except NotFoundError:  # it has been deleted, which its next use will say
+            self._snapshots = {name: s for name, s in self._snapshots.items() if name != run}
 
     def names(self) -> list[str]:
         return list(self._snapshots)
@@ -43,6 +61,9 @@ class RemoteReader:
     def snapshot(self, run: str) -> Snapshot:
         if run not in self._snapshots:
             raise unknown("run", run, self._snapshots, self.path)
+        if not self._snapshots[run].state.head:  # it was damaged, and the server will say how
+            self.refresh(run)
+            return self.snapshot(run)
         return self._snapshots[run]
 
     def pins(self, run: str | None) -> tuple[Pin, ...]:
@@ -62,7 +83,7 @@ class RemoteReader:
 
     def stream(self, build: Callable[[], Query], rows: int, deal: bool = False) -> Iterator[Table]:
         query = build()
-        batches = _batches(self.link, Stream(self.pins(query.run), query, rows))
+        batches = _batches(self.link, Stream(self.pins(query.run), query, int(rows)))
         next(batches)  # a bad query raises now, as it does on a local store
         return batches
 
@@ -98,8 +119,32 @@ class _RemoteLog(Log):
 
 
 def _batches(link: Link, asked: Stream) -> Iterator[Any]:
-    """First None, once the server has taken the query; then the batches."""
-    with link.open("/v1/ask", asked) as response:
-        yield None
-        for arrays, notes in tables.streamed(response):
-            yield table_of(link, Ask(asked.pins, asked.query), arrays, notes)
+    """First None, once the server has taken the query; then the batches.
+
+    The server hangs up on a caller who lingers over a batch, so a broken stream is taken up again.
+    """
+
+    def attempt(skip: int) -> Iterator[Any]:
+        with link.open("/v1/ask", replace(asked, skip=skip)) as response:
+            yield None
+            for arrays, notes in tables.streamed(response):
+                yield table_of(link, Ask(asked.pins, asked.query), arrays, notes)
+
+    def begun(skip: int) -> Iterator[Any]:
+        batches = attempt(skip)
+        next(batches)
+        return batches
+
+    count, fruitless = 0, 0
+    batches = persistently(lambda: begun(count))
+    yield None
+    while True:
+        try:
+            for batch in batches:
+                count, fruitless = count + 1, 0
+                yield batch
+            return
+        except LinkError:
+            if (fruitless := fruitless + 1) > _FRUITLESS_ATTEMPTS:
+                raise
+        batches = persistently(lambda: begun(count))  # noqa: B023

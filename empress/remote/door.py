@@ -3,25 +3,31 @@
 import asyncio
 import contextlib
 import hmac
+import logging
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
+import xxhash
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from empress.core.errors import EmpressError, Failure, NotFoundError, StorageError, UsageError
 from empress.remote.limits import Limits
-from empress.remote.messages import RefusedError
+from empress.remote.messages import CHECKSUM, RefusedError
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _SEND_BYTES = 2**18
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_NAME_OR_FOLDERS = re.compile(r"""("[^"]*")|(?<![^\s'`(])(?:file://)?/(?:[^/\n"`:;]+/)+""")
 
 
 class Door:
-    def __init__(self, token: str, limits: Limits) -> None:
+    def __init__(self, token: str, limits: Limits, store: str = "") -> None:
+        self._store = store
         self._expected = f"Bearer {token}".encode()
         self._limits = limits
         self._inside = {"requests": 0, "watches": 0}
@@ -37,14 +43,17 @@ class Door:
         class Guarded:
             async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
                 request = Request(scope, receive)
-                with contextlib.ExitStack() as stack:
+                # Only a server that is stopping cancels, and that deserves no traceback.
+                with contextlib.ExitStack() as stack, contextlib.suppress(asyncio.CancelledError):
                     try:
                         stack.enter_context(door._admitted(request, kind))
                         response = await handler(request)
                     except ClientDisconnect:
                         return
-                    except (EmpressError, msgspec.DecodeError, RecursionError) as error:
-                        response = _refusal(error)
+                    except asyncio.CancelledError:
+                        response = door._refusal(RefusedError("the server is stopping", 503))
+                    except Exception as error:
+                        response = door._refusal(error)
                     await response(scope, receive, send)
 
         return Guarded()
@@ -75,16 +84,39 @@ class Door:
             raise RefusedError("the request did not arrive in time", 408) from None
         return bytes(data)
 
+    def failure(self, error: EmpressError) -> Failure:
+        """An error as a client may see it: without the places of the server's files."""
+        told = Failure.of(error)
+        message = told.message.replace(self._store, "STORE") if self._store else told.message
+        if isinstance(error, StorageError):  # it may name an indexed file, or an archive
+            message = _NAME_OR_FOLDERS.sub(lambda found: found[1] or ".../", message)
+        return Failure(told.kind, message)
 
-def _refusal(error: Exception) -> Response:
-    if not isinstance(error, EmpressError):
-        error = UsageError(f"the request cannot be read: {error}")
-    status = (
-        404 if isinstance(error, NotFoundError) else 500 if isinstance(error, StorageError) else 400
-    )
-    status = error.status if isinstance(error, RefusedError) else status
-    headers = HEADERS | ({"www-authenticate": "Bearer"} if status == 401 else {})
-    return Response(msgspec.json.encode(Failure.of(error)), status, headers, "application/json")
+    def _refusal(self, error: Exception) -> Response:
+        if isinstance(error, _UNREADABLE):
+            error = UsageError(f"the request cannot be read: {error}")
+        if not isinstance(error, EmpressError):
+            logging.getLogger("empress").error("a request failed", exc_info=error)
+            error = RefusedError(f"the server failed ({type(error).__name__}); see its log", 500)
+        status = _status(error)
+        headers = HEADERS | ({"www-authenticate": "Bearer"} if status == 401 else {})
+        body = msgspec.json.encode(self.failure(error))
+        return Response(body, status, headers, "application/json")
+
+
+def _status(error: EmpressError) -> int:
+    if isinstance(error, RefusedError):
+        return error.status
+    if isinstance(error, NotFoundError):
+        return 404
+    return 500 if isinstance(error, StorageError) else 400
+
+
+def checksum_of(buffers: Iterable[Any]) -> str:
+    digest = xxhash.xxh3_64()
+    for data in buffers:
+        digest.update(data)
+    return digest.hexdigest()
 
 
 async def unless_gone(request: Request, work: Awaitable[Any]) -> Any:
@@ -120,6 +152,8 @@ class Reply:
         self._headers = {**HEADERS, "content-type": media_type, **(headers or {})}
         if rest is None:
             self._headers["content-length"] = str(sum(map(len, self._buffers)))
+            if CHECKSUM not in self._headers:
+                self._headers[CHECKSUM] = checksum_of(self._buffers)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         headers = [(name.encode(), value.encode()) for name, value in self._headers.items()]

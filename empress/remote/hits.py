@@ -1,7 +1,9 @@
 """Tables whose columns, and whose chunks' values, are fetched when they are used."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -18,10 +20,17 @@ from empress.query.hits import Chunk, Chunks, Tags
 from empress.remote import striping, tables
 from empress.remote.boxes import read_box
 from empress.remote.link import Link
-from empress.remote.messages import PIECE_BYTES, Ask, Explain
+from empress.remote.messages import MOST_BOXES, PIECE_BYTES, Ask, Explain, Pin
 
 _PAGE_ROWS = 2**20
-_BOXES_A_REQUEST = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """Where a chunk is to be had. It is a column, since tables of two servers can be joined."""
+
+    link: Link
+    pins: tuple[Pin, ...]
 
 
 class _Columns:
@@ -33,6 +42,9 @@ class _Columns:
     def __call__(self, name: str) -> Array:
         if name in self.known:
             return self.known[name]
+        if name == "source":
+            source = columns.objects([_Source(self.link, self.asked.pins)])
+            return np.broadcast_to(source, len(self.rows))
         firsts = range(self.rows.start, self.rows.stop, _PAGE_ROWS) or [0]
         pages = [
             self._page(name, first, min(first + _PAGE_ROWS, self.rows.stop) if self.rows else 0)
@@ -46,8 +58,6 @@ class _Columns:
 
 
 class _Remote(Table):
-    source: _Columns
-
     def __getitem__(self, key: Any) -> Any:
         load = self._load
         if (
@@ -65,17 +75,16 @@ class RemoteChunk(Chunk):
     __slots__ = ()
 
     def read(self) -> Array:
-        table: Any = self._table
-        return _read_chunks(table.source, [self])[0]
+        return _read_chunks([self])[0]
 
 
 class RemoteChunks(_Remote, Chunks):
     row_type = RemoteChunk
 
     def read(self) -> Iterator[Array]:
-        fetch = functools.partial(_read_chunks, self.source)
-        for arrays in striping.side_by_side(self.source.link, fetch, _in_requests(self)):
-            yield from arrays
+        for source, own in itertools.groupby(self, lambda chunk: chunk.source):
+            for arrays in striping.side_by_side(source.link, _read_chunks, _in_requests(own)):
+                yield from arrays
 
 
 class RemoteTags(_Remote, Tags):
@@ -86,28 +95,25 @@ _KINDS: dict[str, type[Table]] = {"Chunks": RemoteChunks, "Tags": RemoteTags, "C
 
 
 def table_of(link: Link, asked: Ask, arrays: dict[str, Array], notes: dict[str, Any]) -> Table:
-    source = _Columns(link, asked, range(notes["length"]), arrays)
-    table = _KINDS.get(notes["kind"], Table)(
-        tuple(notes["columns"]), notes["length"], source, tuple(notes["hidden"])
+    kind, length = _KINDS.get(notes["kind"], Table), notes["length"]
+    hidden = (*notes["hidden"], "source") if kind is RemoteChunks else tuple(notes["hidden"])
+    table = kind(
+        tuple(notes["columns"]), length, _Columns(link, asked, range(length), arrays), hidden
     )
-    if isinstance(table, _Remote):
-        table.source = source
     table.explainer = functools.partial(
         link.decoded, Explanation, "/v1/ask", Explain(asked.pins, asked.query)
     )
     return table
 
 
-def _in_requests(chunks: Chunks) -> Iterator[list[Chunk]]:
+def _in_requests(chunks: Iterator[Chunk]) -> Iterator[list[Chunk]]:
     """Neighbours of one run, as many as fit a request."""
     together: list[Chunk] = []
     room_bytes = 0
     for chunk in chunks:
         size_bytes = chunk.cells * np.dtype(chunk.dtype).itemsize
         if together and (
-            size_bytes > room_bytes
-            or len(together) == _BOXES_A_REQUEST
-            or chunk.run != together[0].run
+            size_bytes > room_bytes or len(together) == MOST_BOXES or chunk.run != together[0].run
         ):
             yield together
             together = []
@@ -117,8 +123,9 @@ def _in_requests(chunks: Chunks) -> Iterator[list[Chunk]]:
         yield together
 
 
-def _read_chunks(source: _Columns, chunks: list[Chunk]) -> list[Array]:
-    pin = next(pin for pin in source.asked.pins if pin.run == chunks[0].run)
+def _read_chunks(chunks: list[Chunk]) -> list[Array]:
+    source = chunks[0].source
+    pin = next(pin for pin in source.pins if pin.run == chunks[0].run)
     boxes = [Wanted(pin.run, chunk.var, Region.of(chunk.box), chunk.step) for chunk in chunks]
     if len(boxes) == 1:
         return [read_box(source.link, pin, boxes[0], None, None, False)]

@@ -16,7 +16,7 @@ class Limits:
     query_s: float = 60.0
     stall_s: float = 20.0  # for a client that sends, or takes, nothing
     running: int = field(default_factory=lambda: min(4, max(2, _cores())))  # a login node is shared
-    workers: int = 8  # including those that wait for a client to take a long answer
+    workers: int = 12  # including those that wait for a client to take a long answer
     requests: int = 128
     watches: int = 256
     connections: int = 512

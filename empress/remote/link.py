@@ -51,7 +51,7 @@ class Link:
             raise UsageError(f"connections is a whole number from 1 to 64, not {connections!r}")
         certificate = certificate or os.environ.get("EMPRESS_CERTIFICATE")
         return cls(
-            url.rstrip("/"),
+            str(parsed).rstrip("/"),
             tokens.of_client(token),
             certificate and os.fspath(certificate),
             connections,
@@ -69,7 +69,7 @@ class Link:
 
     def _client(self) -> httpx.Client:
         if (client := self._clients.get(os.getpid())) is None:  # a fork must not share sockets
-            client = self._clients[os.getpid()] = httpx.Client(
+            made = httpx.Client(
                 base_url=self.url,
                 headers={"authorization": f"Bearer {self.token}", "accept-encoding": "identity"},
                 verify=self._trust(),
@@ -77,6 +77,7 @@ class Link:
                 limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
                 trust_env=False,  # a proxy from the environment would see the token
             )
+            client = self._clients.setdefault(os.getpid(), made)  # another thread may have won
         return client
 
     def _trust(self) -> ssl.SSLContext:

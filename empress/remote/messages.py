@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from empress.core.errors import EmpressError, Failure
+from empress.core.errors import EmpressError, Failure, StorageError
 from empress.query.cover import Cover, Wanted
 from empress.query.request import Query
 
@@ -16,6 +16,11 @@ LENGTH = struct.Struct("<Q")
 
 PIECE_BYTES = 4 * 2**20
 """The most that one bulk request moves. Larger transfers are many requests, side by side."""
+
+MOST_BOXES = 1024  # of one request
+
+Fill = bool | int | float | tuple[float, float] | None
+"""A pair is a complex number. Never an array, which could unpack to any size."""
 
 
 class RefusedError(EmpressError):
@@ -48,11 +53,12 @@ class Ask(Struct, frozen=True, tag=True):
 
 
 class Stream(Struct, frozen=True, tag=True):
-    """The cells of a search, so many `rows` at a time."""
+    """The cells of a search, so many `rows` at a time, after `skip` batches that have come."""
 
     pins: tuple[Pin, ...]
     query: Query
     rows: int
+    skip: int = 0
 
 
 class Explain(Struct, frozen=True, tag=True):
@@ -86,7 +92,8 @@ class Read(Struct, frozen=True):
 
     pin: Pin
     boxes: list[Wanted]
-    fill: Any = None
+    fill: Fill = None
+    only_measure: bool = False
 
 
 class Piece(Struct, frozen=True, array_like=True):
@@ -105,5 +112,7 @@ class Manifest(Struct, frozen=True):
 
 
 def error_of(failure: Failure, status: int = 400) -> EmpressError:
-    is_refusal = failure.kind == RefusedError.__name__
-    return RefusedError(failure.message, status) if is_refusal else failure.error()
+    if failure.kind == RefusedError.__name__:
+        return RefusedError(failure.message, status)
+    kinds = {kind.__name__: kind for kind in StorageError.__subclasses__()}
+    return kinds[failure.kind](failure.message) if failure.kind in kinds else failure.error()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import xxhash
 
@@ -20,21 +20,20 @@ from empress.storage.records import Record
 
 Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], object]]]
 
-_ATTEMPTS = 8  # each compaction at the source during a pull costs one, and keeps what has come
+_ATTEMPTS = 64  # each compaction at the source during a pull costs one, and keeps what has come
 
 
 def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
     """Copy a run, or what an earlier copy lacks. Returns the bytes that travelled."""
-    link.decoded(Manifest, "/v1/manifest", params={"run": run})  # before anything is made here
+    manifest = _manifest(link, run)  # before anything is made here
     layout.create_store(store)
     target = layout.run_folder(store, run)
     staging = RunFolder(os.path.join(store, ".pulling", os.path.basename(target.path)))
+    _check_is_behind(link, target, manifest)
     staging.create()
     moved_bytes = 0
     with disk.failing_to("copy into", target.path):
         for attempt in range(_ATTEMPTS):
-            manifest = link.decoded(Manifest, "/v1/manifest", params={"run": run})
-            _check_is_behind(link, target, manifest)
             needed = {
                 name: size
                 for name, size in manifest.files.items()
@@ -42,11 +41,15 @@ def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
             }
             try:
                 with progress(f'pulling "{run}"', sum(needed.values())) as advance:
-                    moved_bytes += _fetch(link, run, staging, needed, advance)
+                    for size_bytes, has_moved in _fetch(link, run, staging, needed):
+                        advance(size_bytes)
+                        moved_bytes += size_bytes * has_moved
                 break
             except NotFoundError:
-                if attempt == _ATTEMPTS - 1:
+                before, manifest = manifest, _manifest(link, run)
+                if attempt == _ATTEMPTS - 1 or manifest == before:
                     raise
+                _check_is_behind(link, target, manifest)
         _install(staging, target, list(needed))
         shutil.rmtree(staging.path)
         with contextlib.suppress(OSError):
@@ -55,6 +58,10 @@ def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
         if found := verify.verify(Log(target), advance):
             raise DamagedError(f"the copy is complete, but the run is damaged: {found[0].problem}")
     return moved_bytes
+
+
+def _manifest(link: Link, run: str) -> Manifest:
+    return link.decoded(Manifest, "/v1/manifest", params={"run": run})
 
 
 def _check_is_behind(link: Link, target: RunFolder, manifest: Manifest) -> None:
@@ -77,13 +84,11 @@ def _check_is_behind(link: Link, target: RunFolder, manifest: Manifest) -> None:
 
 
 def _fetch(
-    link: Link,
-    run: str,
-    staging: RunFolder,
-    files: dict[str, int],
-    advance: Callable[[int], object],
-) -> int:
-    def fetch(piece: tuple[str, int]) -> tuple[int, int]:
+    link: Link, run: str, staging: RunFolder, files: dict[str, int]
+) -> Iterator[tuple[int, bool]]:
+    """The size of each piece that is now here, and whether it had to travel."""
+
+    def fetch(piece: tuple[str, int]) -> tuple[int, bool]:
         name, offset = piece
         size_bytes = min(PIECE_BYTES, files[name] - offset)
         descriptor = os.open(f"{staging.path}/{name}", os.O_RDWR | os.O_CREAT, 0o666)
@@ -93,21 +98,21 @@ def _fetch(
             offer = {CHECKSUM: xxhash.xxh3_64_hexdigest(held)} if held else {}
             asked = {"run": run, "name": name, "offset": offset}
             if (data := link.fetch("/v1/file", params=asked, headers=offer)) is None:
-                return size_bytes, 0
+                return size_bytes, False
             if len(data) != size_bytes:
                 raise DamagedError(f'{name} of run "{run}" at {link.url} has the wrong size')
             disk.write_at(descriptor, data, offset)
-            return size_bytes, size_bytes
+            return size_bytes, True
         finally:
             os.close(descriptor)
 
     begun = {name for name in files if os.path.exists(f"{staging.path}/{name}")}
-    pieces = ((name, at) for name, size in files.items() for at in range(0, size, PIECE_BYTES))
-    moved_bytes = 0
-    for size_bytes, moved in striping.side_by_side(link, fetch, pieces):
-        advance(size_bytes)
-        moved_bytes += moved
-    return moved_bytes
+    for name in begun:  # a file of that name from another source may have been longer
+        os.truncate(path := f"{staging.path}/{name}", min(files[name], os.path.getsize(path)))
+    # The catalog first, since compaction can take it away while the data is on its way.
+    names = sorted(files, key=lambda name: name.startswith("data/"))
+    pieces = ((name, at) for name in names for at in range(0, files[name], PIECE_BYTES))
+    return striping.side_by_side(link, fetch, pieces)
 
 
 def _install(staging: RunFolder, target: RunFolder, names: list[str]) -> None:

@@ -6,18 +6,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
 import msgspec
-import xxhash
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from empress.core import wire
-from empress.core.errors import EmpressError, Failure, NotFoundError, UsageError
+from empress.core.errors import EmpressError, NotFoundError, UsageError
 from empress.remote import bulk, tables
-from empress.remote.door import HEADERS, Door, Reply, unless_gone
+from empress.remote.door import HEADERS, Door, Reply, checksum_of, unless_gone
 from empress.remote.limits import Limits
-from empress.remote.messages import ARROW, BINARY, CHECKSUM, Pin, Read, Text
+from empress.remote.messages import ARROW, BINARY, CHECKSUM, Pin, Read, RefusedError, Text
 from empress.remote.page import routes as page
 from empress.remote.scheduler import Scheduler
 from empress.remote.shelf import Shelf
@@ -31,7 +30,8 @@ _BUFFERED_BYTES = 4 * 2**20  # a shorter answer frees its worker before the clie
 class Service:
     def __init__(self, path: str, token: str, limits: Limits) -> None:
         self.shelf = Shelf(path)
-        self.door = Door(token, limits)
+        self.door = Door(token, limits, path)
+        self._limits = limits
         self.scheduler = Scheduler(limits.running, premium_first=limits.premium_first)
         self._workers = Workers(path, limits)
 
@@ -75,18 +75,36 @@ class Service:
             return found, True
 
         found, is_complete = await unless_gone(request, beginning())
-        return Reply(media_type, found, None if is_complete else _with_trailer(frames))
+        if is_complete:
+            return Reply(media_type, found)
+        if not self._workers.can_spare_one:
+            await frames.aclose()
+            raise RefusedError("the server is sending too many long answers; try again", 503)
+        rest = self._with_trailer(frames)
+        await anext(rest)  # only a generator that has begun cleans up when it is closed
+        return Reply(media_type, found, rest)
+
+    async def _with_trailer(
+        self, frames: AsyncGenerator[bytes, None]
+    ) -> AsyncGenerator[bytes, None]:
+        """The status has gone out, so a failure from here on is the last table of the stream."""
+        async with contextlib.aclosing(frames):
+            yield b""
+            try:
+                async for frame in frames:
+                    yield frame
+            except EmpressError as error:
+                yield tables.encode({}, {"failure": msgspec.to_builtins(self.door.failure(error))})
 
     async def _catalog(self, request: Request) -> Reply:
         return Reply(JSON, [msgspec.json.encode(await self.in_thread(self.shelf.catalog))])
 
     async def _states(self, request: Request) -> Reply:
-        snapshots = await self.in_thread(lambda: self.shelf.newest(request.query_params.get("run")))
-        return Reply(BINARY, [wire.encode({each.name: each.state for each in snapshots})])
+        run = request.query_params.get("run")
+        return Reply(BINARY, [await self.in_thread(lambda: wire.encode(self.shelf.states(run)))])
 
     async def _record(self, request: Request) -> Reply:
         pin, number = wire.decode(await self.door.body(request), tuple[Pin, int])
-
         if not 0 < number <= pin.head:
             raise UsageError(f'run "{pin.run}" has no record {number}')
         found = await self.in_thread(lambda: self.shelf.snapshot(pin).log.records(number, number))
@@ -109,7 +127,9 @@ class Service:
 
     async def _read(self, request: Request) -> Any:
         asked = wire.decode(await self.door.body(request), Read)
-        return await self._bulk(request, lambda: bulk.boxes(self.shelf, asked))
+        return await self._bulk(
+            request, lambda: bulk.boxes(self.shelf, asked, self._limits.query_s)
+        )
 
     async def _file(self, request: Request) -> Any:
         run, name = _parameter(request, "run"), _parameter(request, "name")
@@ -120,25 +140,13 @@ class Service:
         """A client that resumes sends the checksum of what it has. If right, it gets nothing."""
 
         def checksummed() -> tuple[list[Any], str]:
-            buffers, digest = work(), xxhash.xxh3_64()
-            for data in buffers:
-                digest.update(data)
-            return buffers, digest.hexdigest()
+            buffers = work()
+            return buffers, checksum_of(buffers)
 
         buffers, checksum = await self.in_thread(checksummed, premium=False)
         if request.headers.get(CHECKSUM) == checksum:
             return Response(status_code=304, headers=HEADERS)
         return Reply(BINARY, buffers, headers={CHECKSUM: checksum})
-
-
-async def _with_trailer(frames: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
-    """The status has gone out, so a failure from here on is the last table of the stream."""
-    async with contextlib.aclosing(frames):
-        try:
-            async for frame in frames:
-                yield frame
-        except EmpressError as error:
-            yield tables.encode({}, {"failure": msgspec.to_builtins(Failure.of(error))})
 
 
 async def _no_such_route(request: Request) -> Any:

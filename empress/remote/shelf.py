@@ -4,7 +4,7 @@ import functools
 import os
 from typing import Any
 
-from empress.core.errors import NotFoundError, UsageError, unknown
+from empress.core.errors import NotFoundError, StorageError, UsageError, unknown
 from empress.query.correlation import correlation_keys
 from empress.query.reader import FileReader
 from empress.query.sql_tables import TABLES
@@ -13,6 +13,7 @@ from empress.storage import disk, layout
 from empress.storage.log import Log, Span, entries
 from empress.storage.records import Commit
 from empress.storage.snapshot import Snapshot
+from empress.storage.state import RunState
 
 
 class Shelf:
@@ -22,8 +23,25 @@ class Shelf:
         self.snapshot = functools.lru_cache(maxsize=64)(self._snapshot)
 
     def newest(self, run: str | None = None) -> list[Snapshot]:
-        reader = FileReader.open(self.path)
-        return [reader.snapshot(name) for name in (reader.names() if run is None else [run])]
+        if run is None:
+            reader = FileReader.open(self.path)
+            return [reader.snapshot(name) for name in reader.names()]
+        log = Log(self._folder(run))
+        if not (state := log.load()).head or state.is_deleted:
+            raise unknown("run", run, FileReader.open(self.path).names())
+        return [Snapshot(log, state)]
+
+    def states(self, run: str | None = None) -> dict[str, RunState]:
+        """Among many, a damaged run is blank, so that it does not keep a client from the rest."""
+        if run is not None:
+            return {run: self.newest(run)[0].state}
+        reader, found = FileReader.open(self.path), {}
+        for name in reader.names():
+            try:
+                found[name] = reader.snapshot(name).state
+            except StorageError:
+                found[name] = RunState()
+        return found
 
     def pins(self, run: str | None = None) -> tuple[Pin, ...]:
         return tuple(Pin(s.name, s.state.run, s.state.head) for s in self.newest(run))
@@ -42,6 +60,8 @@ class Shelf:
         return Snapshot(log, state)
 
     def _folder(self, run: str) -> layout.RunFolder:
+        if run and (folder := layout.run_folder(self.path, run)).exists():
+            return folder  # every piece of every file comes by here, so list nothing
         folders = layout.list_runs(self.path)
         if run not in folders:
             raise unknown("run", run, folders)
@@ -56,8 +76,21 @@ class Shelf:
 
     def manifest(self, run: str) -> Manifest:
         """Data first and the log last, as a job writes them."""
-        (snapshot,) = self.newest(run)
-        log, state = snapshot.log, snapshot.state
+        while True:
+            (snapshot,) = self.newest(run)
+            manifest = self._manifest(snapshot)
+            if snapshot.merged <= snapshot.state.head:  # or a new span has commits that it lacks
+                return manifest
+
+    def _manifest(self, snapshot: Snapshot) -> Manifest:
+        run, log, state = snapshot.name, snapshot.log, snapshot.state
+        records = log.records(1, state.head)
+        commits = [r for r in records if isinstance(r, Commit) and state.needs_data(r)]
+        if any(commit.indexed for commit in commits):
+            raise UsageError(
+                f'run "{run}" is indexed: its values are in files outside the store; to copy them '
+                'into an ordinary run, pull with a filter such as steps=slice(None) or --steps ":"'
+            )
 
         def is_loose(file: Any) -> bool:
             return bool(file.commit > snapshot.merged)  # compaction will want it, live or not
@@ -75,12 +108,9 @@ class Shelf:
                 return {name: os.path.getsize(f"{log.folder.path}/{name}") for name in names}
 
         data = {
-            f"data/{layout.data_name(record.tx, writer)}": size_bytes
-            for record in log.records(1, state.head)
-            if isinstance(record, Commit)
-            and (state.is_live(record.number) or record.number in state.hidden)
-            if snapshot.commit(record.number).variables
-            for writer, size_bytes in record.files.items()
+            f"data/{layout.data_name(commit.tx, writer)}": size_bytes
+            for commit in commits
+            for writer, size_bytes in commit.files.items()
         }
         return Manifest(Pin(run, state.run, state.head), data | snapshot.steadily(catalog_files))
 

@@ -10,12 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from empress.core import wire
-from empress.core.box import Box, Region
+from empress.core.box import Box, Index, Region
 from empress.core.columns import Array
+from empress.core.errors import UsageError
 from empress.core.stats import pieces
 from empress.query.cover import Cover, Wanted
 from empress.remote.link import Link
-from empress.remote.messages import LENGTH, PIECE_BYTES, Piece, Pin, Read
+from empress.remote.messages import LENGTH, PIECE_BYTES, Fill, Piece, Pin, Read
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -39,10 +40,10 @@ def side_by_side(link: Link, work: Callable[[T], U], items: Iterable[T]) -> Iter
 
 
 def fetch_boxes(
-    link: Link, pin: Pin, boxes: list[Wanted], fill: Any = None
+    link: Link, pin: Pin, boxes: list[Wanted], fill: Any = None, *, only_measure: bool = False
 ) -> list[tuple[Cover, Any]]:
     """One request. The values are read-only, and None for a box that is too large for that."""
-    data = link.fetch("/v1/read", Read(pin, boxes, fill)) or b""
+    data = link.fetch("/v1/read", Read(pin, boxes, _sendable(fill), only_measure)) or b""
     at = LENGTH.size + LENGTH.unpack_from(data)[0]
     found = []
     for piece in wire.decode(data[LENGTH.size : at], list[Piece]):
@@ -59,6 +60,27 @@ def fetch_boxes(
     return found
 
 
+def _sendable(fill: Any) -> Fill:
+    if fill is None:
+        return None
+    given: Any = np.asarray(None if isinstance(fill, list | tuple) else fill)
+    if given.ndim or given.dtype.kind not in "biufc":
+        raise UsageError(f"fill={fill!r} is not a number")
+    if given.dtype.kind == "c":
+        return float(given.real), float(given.imag)
+    return float(given) if given.dtype.kind == "f" else given.item()
+
+
+def _piece_cells(link: Link, out: Array) -> int:
+    fair_bytes = out.nbytes // (2 * link.connections)
+    return min(PIECE_BYTES, max(_LEAST_PIECE_BYTES, fair_bytes)) // out.itemsize
+
+
+def piece_shape(link: Link, out: Array) -> Index:
+    """Of the pieces in which `fetch_striped` fills this array."""
+    return tuple(s.stop for s in next(pieces(out.shape, _piece_cells(link, out))))
+
+
 def fetch_striped(
     link: Link,
     pin: Pin,
@@ -70,7 +92,6 @@ def fetch_striped(
 ) -> Array | None:
     """Fill `out`, which has every axis of the box. Returns the mask, if any cell is masked."""
     box, mask = cover.box, None
-    piece_bytes = min(PIECE_BYTES, max(_LEAST_PIECE_BYTES, out.nbytes // (2 * link.connections)))
 
     def fetch(cells: tuple[slice, ...]) -> tuple[Any, Any]:
         ends = (
@@ -84,7 +105,7 @@ def fetch_striped(
         out[cells] = np.asarray(values)
         return cells, getattr(values, "mask", None)
 
-    for cells, masked in side_by_side(link, fetch, pieces(box.shape, piece_bytes // out.itemsize)):
+    for cells, masked in side_by_side(link, fetch, pieces(box.shape, _piece_cells(link, out))):
         if masked is not None:
             mask = np.zeros(out.shape, bool) if mask is None else mask
             mask[cells] = masked

@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from empress.remote.messages import LinkError, error_of
 
 _NOTES = b"empress"
 _FORM = b"form"
+_WIDE_INTEGER, _COMPLEX = range(2)
+_PAIR = struct.Struct("<dd")
 
 
 def encode(arrays: Mapping[str, Array], notes: Mapping[str, Any]) -> bytes:
@@ -47,7 +50,9 @@ def _to_arrow(array: Array) -> tuple[Any, Any]:
         values = array.tolist()
         if set(map(type, values)) <= {str, type(None)}:
             return pa.array(values, pa.large_string()).dictionary_encode(), "text"
-        return pa.array(map(_packed, values), pa.large_binary(), size=len(values)), "msgpack"
+        return pa.array(
+            [msgspec.msgpack.encode(_packed(v)) for v in values], pa.large_binary()
+        ), "msgpack"
     form = array.dtype.str, array.shape[1:]
     flat = np.ascontiguousarray(array).reshape(-1)
     flat = flat.view(f"f{array.itemsize // 2}") if array.dtype.kind == "c" else flat
@@ -58,10 +63,29 @@ def _to_arrow(array: Array) -> tuple[Any, Any]:
     return pa.LargeListArray.from_arrays(offsets, flat), form
 
 
-def _packed(value: Any) -> bytes:
-    if type(value) is int and not -(2**63) <= value < 2**64:  # a sum in SQL can be this wide
-        value = msgspec.msgpack.Ext(0, str(value).encode())
-    return msgspec.msgpack.encode(value, enc_hook=lambda other: other.item())
+def _packed(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, tuple):
+        return list(map(_packed, value))
+    if isinstance(value, dict):
+        return {key: _packed(item) for key, item in value.items()}
+    if isinstance(value, complex):
+        return msgspec.msgpack.Ext(_COMPLEX, _PAIR.pack(value.real, value.imag))
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:  # a sum in SQL can be this wide
+        return msgspec.msgpack.Ext(_WIDE_INTEGER, hex(value).encode())
+    return value
+
+
+def _unpacked(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_unpacked, value))
+    if isinstance(value, dict):
+        return {key: _unpacked(item) for key, item in value.items()}
+    if isinstance(value, msgspec.msgpack.Ext):
+        data = bytes(value.data)
+        return complex(*_PAIR.unpack(data)) if value.code == _COMPLEX else int(data, 16)
+    return value
 
 
 def _from_arrow(column: Any, form: Any) -> Array:
@@ -69,9 +93,7 @@ def _from_arrow(column: Any, form: Any) -> Array:
         texts = objects([*column.dictionary.to_pylist(), None])
         return texts[column.indices.fill_null(len(texts) - 1).to_numpy()]
     if form == "msgpack":
-        decode = msgspec.msgpack.Decoder(ext_hook=lambda _, data: int(bytes(data))).decode
-        values = map(decode, column.to_pylist())
-        return objects([tuple(value) if type(value) is list else value for value in values])
+        return objects([_unpacked(msgspec.msgpack.decode(data)) for data in column.to_pylist()])
     dtype, shape = np.dtype(form[0]), form[1]
     flat = column.flatten() if pa.types.is_large_list(column.type) else column
     return flat.to_numpy(zero_copy_only=False).view(dtype).reshape(len(column), *shape)

@@ -9,6 +9,8 @@ import resource
 import signal
 import struct
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,7 +48,8 @@ def answer(shelf: Shelf, asked: Request, max_result_bytes: int) -> Iterator[byte
             columns = () if is_lazy and asked.columns is None else asked.columns
             yield _encoded(table, columns, asked.rows, max_result_bytes)
         case Stream():
-            for batch in reader.stream(lambda: asked.query, max(1, asked.rows)):
+            batches = reader.stream(lambda: asked.query, max(1, asked.rows))
+            for batch in itertools.islice(batches, asked.skip, None):
                 yield _encoded(batch, None, None, max_result_bytes)
             yield tables.encode({}, {"end": True})
         case Explain():
@@ -73,10 +76,13 @@ def _answer_text(shelf: Shelf, asked: Text, max_result_bytes: int) -> Iterator[b
         return
     chosen = _chosen(table, names, asked.rows, max_result_bytes)
     yield b'{"length":%d,"columns":%b,"rows":[' % (len(table), msgspec.json.encode(names))
+    size_bytes = 0
     for first in range(0, len(chosen), _ROWS_A_FRAME):
         page = chosen[first : first + _ROWS_A_FRAME]
         rows = [json_value(row) for row in zip(*map(page.values, names), strict=True)]
-        yield b"," * bool(first) + msgspec.json.encode(rows)[1:-1]
+        data = b"," * bool(first) + msgspec.json.encode(rows)[1:-1]
+        _check_size(size_bytes := size_bytes + len(data), max_result_bytes)
+        yield data
     yield b"]}"
 
 
@@ -85,12 +91,16 @@ def _chosen(table: Table, names: tuple[str, ...], rows: Any, max_result_bytes: i
         raise UsageError(f'the column "{private.pop()}" stays on the server')
     chosen = table if rows is None else table[slice(*rows)]
     for size_bytes in itertools.accumulate(chosen[name].nbytes for name in names):
-        if size_bytes > max_result_bytes:
-            raise RefusedError(
-                f"the answer is larger than the server's limit of {size_text(max_result_bytes)}; "
-                "ask for fewer rows or columns, or stream cells with find_batches"
-            )
+        _check_size(size_bytes, max_result_bytes)
     return chosen
+
+
+def _check_size(size_bytes: int, max_result_bytes: int) -> None:
+    if size_bytes > max_result_bytes:
+        raise RefusedError(
+            f"the answer is larger than the server's limit of {size_text(max_result_bytes)}; "
+            "ask for fewer rows or columns, or stream cells with find_batches"
+        )
 
 
 def _encoded(
@@ -105,20 +115,33 @@ def _encoded(
         "columns": table.columns,
         "hidden": hidden,
     }
-    return tables.encode({name: chosen[name] for name in names}, notes)
+    data = tables.encode({name: chosen[name] for name in names}, notes)
+    _check_size(len(data), max_result_bytes)  # only now is the size of its texts known
+    return data
 
 
 def _failure(error: Exception, max_memory_bytes: int) -> Failure:
     if isinstance(error, MemoryError) or "Out of Memory" in str(error):
         limit = size_text(max_memory_bytes)
         return Failure.of(RefusedError(f"the query needs more than the server's limit of {limit}"))
-    if isinstance(error, msgspec.DecodeError | RecursionError):
+    if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | RecursionError):
         return Failure.of(UsageError(f"the request cannot be read: {error}"))
     return Failure.of(error)
 
 
+def _end_with(parent: int) -> None:
+    """A service that was killed cannot end a query that would run for hours."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
 def main(path: str, max_result_bytes: int, max_memory_bytes: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides when its workers end
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    if (allowed_bytes := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
+        max_memory_bytes = min(max_memory_bytes, allowed_bytes)  # a login node may allow less
     resource.setrlimit(resource.RLIMIT_DATA, (max_memory_bytes, max_memory_bytes))
     source, sink = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # nothing that a library prints can pass for a frame

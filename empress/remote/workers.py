@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncGenerator
 
 from empress.core import wire
-from empress.core.errors import EmpressError, Failure
+from empress.core.errors import Failure
 from empress.remote import worker
 from empress.remote.limits import Limits
 from empress.remote.messages import RefusedError, error_of
@@ -29,12 +29,21 @@ class Workers:
         self._path = path
         self._limits = limits
         self._idle: list[_Process] = []
+        self._all: set[_Process] = set()
         self._busy = 0
+
+    @property
+    def can_spare_one(self) -> bool:
+        """Whether one more may wait for its client, and still leave a worker for every turn."""
+        return self._busy <= self._limits.workers - self._limits.running
 
     async def start(self) -> None:
         self._idle.append(await self._spawn())
 
     async def stop(self) -> None:
+        for process in self._all:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
         while self._idle:
             await _end(self._idle.pop())
 
@@ -76,10 +85,15 @@ class Workers:
             *(sys.executable, "-P", "-m", worker.__name__, self._path, *map(str, sizes)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=os.environ | _ONE_THREAD,
+            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             limit=2**20,
         )
-        await _frame(process)
+        self._all = {each for each in self._all if each.returncode is None} | {process}
+        try:
+            await _frame(process)
+        except BaseException:
+            await _end(process)
+            raise
         return process
 
 
@@ -89,7 +103,7 @@ async def _frame(process: _Process) -> tuple[bytes, bytes]:
         size_bytes, kind = FRAME.unpack(await process.stdout.readexactly(FRAME.size))
         return kind, await process.stdout.readexactly(size_bytes)
     except asyncio.IncompleteReadError:
-        raise EmpressError(
+        raise RefusedError(
             "the process that was answering died, probably at the server's limit of memory"
         ) from None
 
