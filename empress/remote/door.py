@@ -28,6 +28,7 @@ _NAME_OR_FOLDERS = re.compile(r"""("[^"]*")|(?<![^\s'`(])(?:file://)?/(?:[^/\n"`
 class Door:
     def __init__(self, token: str, limits: Limits, store: str = "") -> None:
         self._store = store
+        self._in_store = re.compile(rf"(?<![\w/]){re.escape(store)}(?![\w.-])")
         self._expected = f"Bearer {token}".encode()
         self._limits = limits
         self._inside = {"requests": 0, "watches": 0}
@@ -87,7 +88,7 @@ class Door:
     def failure(self, error: EmpressError) -> Failure:
         """An error as a client may see it: without the places of the server's files."""
         told = Failure.of(error)
-        message = told.message.replace(self._store, "STORE") if self._store else told.message
+        message = self._in_store.sub("STORE", told.message) if self._store else told.message
         if isinstance(error, StorageError):  # it may name an indexed file, or an archive
             message = _NAME_OR_FOLDERS.sub(lambda found: found[1] or ".../", message)
         return Failure(told.kind, message)

@@ -105,6 +105,11 @@ class Link:
                     raise self._refusal(response)
                 yield response
         except httpx.HTTPError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):  # trying again would not help
+                raise UsageError(
+                    f"cannot trust {self.url}: {error}; if its certificate is self-made, pass a "
+                    "copy as certificate=..., or name one in EMPRESS_CERTIFICATE"
+                ) from None
             raise LinkError(
                 f"cannot talk to {self.url}: {error or type(error).__name__}"
             ) from error

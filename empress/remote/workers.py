@@ -60,7 +60,9 @@ class Workers:
             process.stdin.write(FRAME.pack(len(request), LAST) + request)
             while not is_reusable:
                 began_s = time.monotonic()
-                kind, data = await asyncio.wait_for(_frame(process), self._limits.query_s - spent_s)
+                # Not wait_for, which loses a cancellation that comes together with a frame.
+                async with asyncio.timeout(self._limits.query_s - spent_s):
+                    kind, data = await _frame(process)
                 spent_s += time.monotonic() - began_s
                 is_reusable = kind in (LAST, FAILED)
                 if kind == FAILED:
