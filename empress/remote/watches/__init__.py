@@ -1,0 +1,1 @@
+"""Watches over HTTP. `empress.live` finds the events; this only carries them."""

@@ -1,0 +1,37 @@
+"""A stream of frames as a reply, with heartbeats whenever it is silent."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from empress.core.errors import EmpressError, Failure
+from empress.remote.door import Reply
+from empress.remote.messages import BINARY
+from empress.remote.watches.frames import BEAT_S, Beat, End, Frame, framed
+
+_FASTEST_BEAT_S = 0.05
+
+
+def reply(frames: AsyncGenerator[Frame, None], beat_s: float) -> Reply:
+    beat_s = max(beat_s, _FASTEST_BEAT_S) if beat_s < BEAT_S else BEAT_S
+    return Reply(BINARY, [], _with_beats(frames, beat_s))
+
+
+async def _with_beats(
+    frames: AsyncGenerator[Frame, None], beat_s: float
+) -> AsyncGenerator[bytes, None]:
+    coming = asyncio.ensure_future(anext(frames, None))
+    try:
+        while True:
+            if not (await asyncio.wait([coming], timeout=beat_s))[0]:
+                yield framed(Beat())
+            elif (frame := coming.result()) is None:
+                return
+            else:
+                yield framed(frame)
+                coming = asyncio.ensure_future(anext(frames, None))
+    except EmpressError as error:  # the status has gone out already
+        yield framed(End(Failure.of(error)))
+    finally:
+        coming.cancel()
+        await asyncio.gather(coming, return_exceptions=True)
+        await frames.aclose()
