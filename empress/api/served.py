@@ -54,6 +54,11 @@ class ServedRun(Run):
     def sql(self, text: str, params: Params = None) -> Table:
         return self._own_reader.sql(text, params, self.name)
 
+    def watch(self, text: str, params: Params = None, **options: Any) -> Any:
+        from empress.remote.watches.client import watch
+
+        return watch(self._own_reader.link, text, params, run=self.name, **options)
+
 
 class ServedStore(Store):
     _run_type = ServedRun
@@ -61,6 +66,11 @@ class ServedStore(Store):
 
     def sql(self, text: str, params: Params = None, *, run: str | None = None) -> Table:
         return self._reader.sql(text, params, run)
+
+    def watch(self, text: str, params: Params = None, **options: Any) -> Any:
+        from empress.remote.watches.client import watch
+
+        return watch(self._reader.link, text, params, **options)
 
 
 def link(url: str, token: Any, certificate: Any, connections: Any) -> Any:

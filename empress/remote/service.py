@@ -20,6 +20,7 @@ from empress.remote.messages import ARROW, BINARY, CHECKSUM, Pin, Read, RefusedE
 from empress.remote.page import routes as page
 from empress.remote.scheduler import Scheduler
 from empress.remote.shelf import Shelf
+from empress.remote.watches.serving import Watches
 from empress.remote.workers import Workers
 
 JSON = "application/json"
@@ -34,6 +35,7 @@ class Service:
         self._limits = limits
         self.scheduler = Scheduler(limits.running, premium_first=limits.premium_first)
         self._workers = Workers(path, limits)
+        self._watches = Watches(path, self.door, self.scheduler, limits)
 
     def application(self) -> Starlette:
         guarded = self.door.guarded
@@ -46,6 +48,7 @@ class Service:
             Route("/v1/ask", guarded(self._ask), methods=["POST"]),
             Route("/v1/query", guarded(self._query), methods=["POST"]),
             Route("/v1/read", guarded(self._read), methods=["POST"]),
+            *self._watches.routes(),
             *page.routes(self),
             Route("/{other:path}", guarded(_no_such_route)),
         ]
@@ -56,6 +59,7 @@ class Service:
         await self._workers.start()
         yield
         await self._workers.stop()
+        await self._watches.stop()
 
     async def in_thread(self, work: Callable[[], Any], *, premium: bool = True) -> Any:
         """For work whose size is bounded, whatever the client asks."""

@@ -52,7 +52,9 @@ class Feed:
     def spans(self, position: Position) -> bool:
         for run in position.keys() | self.tip.keys():
             ours, tip = position.get(run, Mark()), self.tip.get(run, Mark())
-            if not (ours.is_same_run(tip) and self.base.get(run, Mark()).seq <= ours.seq <= tip.seq):
+            if not (
+                ours.is_same_run(tip) and self.base.get(run, Mark()).seq <= ours.seq <= tip.seq
+            ):
                 return False
         return True
 
