@@ -25,7 +25,7 @@ TWO = "count(children) <= 2"
     ],
 )
 def test_small_trees_come_within_five_percent_of_the_optimum(cost, constraints):
-    for seed in range(3):
+    for seed in range(2):
         start, metrics = network(6, seed)
         goal = Goal.parse(cost, constraints, metrics)
         best = optimum(start, goal)

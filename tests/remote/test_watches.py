@@ -126,7 +126,7 @@ def test_a_run_that_is_made_anew_is_followed_from_its_start(server, tmp_path):
 
 
 def test_endless_sql_is_stopped_and_holds_up_nobody(serve, server):
-    limited = serve(server.store, "--max-seconds", 3)
+    limited = serve(server.store, "--max-seconds", 3, "--max-memory", 1024)
     run = limited.open()["blast"]
     endless = "select sum(hash(i + step)) from steps, range(1000000000000) t(i)"
     stuck = in_background(lambda: list(run.watch(endless)))

@@ -39,7 +39,7 @@ class Optimiser:
     least_gain: float = _NOISE  # relative; measured metrics need more, or the tree never rests
 
     def round(self, tree: Tree, manner: Manner) -> list[Move]:
-        """Change the tree, and return the moves. None means that it has converged."""
+        """Change the tree, and return the moves. If there are none, it has converged."""
         for effort in (0, self.effort) if self.effort else (0,):
             act = self._bottleneck if manner == "bottleneck" else self._opportunistic
             if moves := act(tree, effort):

@@ -9,14 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 from msgspec.structs import replace
 
-from empress.core import predicate
+from empress.core import columns, predicate
 from empress.core.columns import Array
 from empress.core.table import Table
 from empress.live.events import Event
 from empress.remote.relay import widening
 from empress.remote.watches.frames import Profile
+from empress.storage.schema import chunk_row
 
-_OWN_TYPE = ("min", "max")  # a table widens these to a type that holds those of all its variables
+_OWN_TYPE = ("min", "max", "mean")  # a table widens these to hold those of all its variables
 _NUMBERS = {
     "chunks": {"min", "max", "mean", "nans", "rank", "step", "time"},
     "tags": {"value", "step"},
@@ -121,18 +122,24 @@ def _passing(where: predicate.Node, rows: Table, group: Any, dtype: str | None) 
         values = rows[field.name][group]
         if values.dtype.kind not in "iuf" or (dtype and np.dtype(dtype).kind not in "iuf"):
             raise CannotMatch
-        return values.astype(dtype) if dtype and field.name in _OWN_TYPE else values
+        if dtype is None or field.name not in _OWN_TYPE:
+            return values
+        return values.astype(chunk_row(dtype, 1)[field.name])
 
     return predicate.evaluate(where, lambda t: predicate.matches(t, column, exact=dtype is None))
 
 
 def _as_stored(rows: Table) -> Table:
     """With the types that the narrower query's own answer would have had."""
-    if "dtype" not in rows.hidden or rows["max"].dtype == object:
+    if "dtype" not in rows.hidden:
         return rows
-    dtypes = {np.dtype(dtype).newbyteorder("=") for dtype in set(rows.values("dtype"))}
-    if any(dtype.kind not in "iuf" for dtype in dtypes):
-        return rows
-    common = np.result_type(*dtypes)
-    arrays = rows.arrays() | {name: rows[name].astype(common) for name in _OWN_TYPE}
+    arrays, dtypes = rows.arrays(), sorted(set(rows.values("dtype")))
+    groups = [np.flatnonzero(rows["dtype"] == dtype) for dtype in dtypes]
+    order = np.concatenate(groups).argsort()
+    for name in _OWN_TYPE:
+        if arrays[name].dtype.kind not in "iuf":
+            raise CannotMatch
+        types = [chunk_row(dtype, 1)[name] for dtype in dtypes]
+        pieces = [arrays[name][g].astype(t) for g, t in zip(groups, types, strict=True)]
+        arrays[name] = columns.concatenate(pieces)[order]
     return type(rows)(rows.columns, len(rows), arrays.__getitem__, rows.hidden)

@@ -83,7 +83,9 @@ class Relay:
 
     async def _watch(self, request: Request) -> Reply:
         asked = wire.decode(await self._door.body(request), Watching)
-        return beating.reply(self._frames(asked), asked.beat_s)
+        if not self._uplink.has_source():
+            raise RefusedError(f"the relay has lost its source, {self._uplink.source.url}", 503)
+        return beating.reply(self._frames(asked), asked.beat_s, self._uplink.has_source)
 
     async def _frames(self, asked: Watching) -> AsyncGenerator[Frame, None]:
         key = self._profiles.topic(asked.profile)

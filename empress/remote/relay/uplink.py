@@ -37,6 +37,7 @@ class Uplink:
         self.source = source
         self.http = httpx.AsyncClient(
             headers={"authorization": f"Bearer {source.token}", "accept-encoding": "identity"},
+            # Other relays may use TLS where the source does not. This URL is never opened.
             verify=_link_to(source, "https://localhost")._trust(),
             timeout=httpx.Timeout(SILENCE_S, pool=None),
             limits=httpx.Limits(max_connections=None),
@@ -48,6 +49,10 @@ class Uplink:
         self._lost: str | None = None
         self._samples_s: dict[str, collections.deque[float]] = {}
         self._is_placed = asyncio.Event()
+        self._heard_at_s = time.monotonic()
+
+    def has_source(self) -> bool:
+        return time.monotonic() - self._heard_at_s < SILENCE_S
 
     async def keep_reporting(self, url: str, demand: Callable[[], dict[int, float]]) -> None:
         machine = socket.gethostname() if tokens.is_loopback(httpx.URL(url).host) else ""
@@ -61,7 +66,7 @@ class Uplink:
                     self._move(placement.parent[0], self._url(placement.parent[1]))
                     for name, peer in placement.probes:
                         probes.create_task(self._probe(name, self._url(peer)))
-                    trouble = ""
+                    trouble, self._heard_at_s = "", time.monotonic()
                 except (httpx.HTTPError, EmpressError, msgspec.DecodeError) as error:
                     if trouble != (trouble := f"{type(error).__name__}: {error}"):
                         _log.warning("cannot report to %s (%s)", self.source.url, trouble)

@@ -1,5 +1,7 @@
 """One condition that holds wherever either of two does, and stays small. No I/O."""
 
+from collections.abc import Callable
+
 from empress.core import predicate
 from empress.core.columns import EXACT_IN_FLOAT
 from empress.core.predicate import And, Check, Node, Or, Test
@@ -26,14 +28,25 @@ def either(first: Node | None, second: Node | None) -> Node | None:
 
 def implies(narrow: Node, wide: Node) -> bool:
     """True only if that is sure. It goes by form, and so misses some."""
+    known: dict[tuple[int, int], bool] = {}  # or nested conditions would take exponential time
+
+    def follows(ours: Node, theirs: Node) -> bool:
+        if (pair := (id(ours), id(theirs))) not in known:
+            known[pair] = _implies(ours, theirs, follows)
+        return known[pair]
+
+    return follows(narrow, wide)
+
+
+def _implies(narrow: Node, wide: Node, follows: Callable[[Node, Node], bool]) -> bool:
     if isinstance(narrow, Or):
-        return all(implies(each, wide) for each in narrow.operands)
+        return all(follows(each, wide) for each in narrow.operands)
     if isinstance(wide, And):
-        return all(implies(narrow, each) for each in wide.operands)
-    if isinstance(wide, Or):
-        return any(implies(narrow, each) for each in wide.operands)
+        return all(follows(narrow, each) for each in wide.operands)
+    if isinstance(wide, Or) and any(follows(narrow, each) for each in wide.operands):
+        return True
     if isinstance(narrow, And):
-        return any(implies(each, wide) for each in narrow.operands)
+        return any(follows(each, wide) for each in narrow.operands)
     if isinstance(narrow, Test) and isinstance(wide, Test):
         return narrow.field == wide.field and all(
             any(_check_implies(ours, theirs) for ours in narrow.checks) for theirs in wide.checks

@@ -179,7 +179,7 @@ class RemoteWatch(Iterator[Event]):
                 if time.monotonic() >= deadline_s:
                     # Silence is not enough: what is committed by now may still be on its way.
                     last_look = last_look or self._look()
-                    if last_look and self._has_waited_out(last_look):
+                    if last_look and has_reached(self._position, last_look.heads):
                         self.timed_out = True
                         break
         self._save()
@@ -193,16 +193,15 @@ class RemoteWatch(Iterator[Event]):
             self._save()
 
     def _look(self) -> Start | None:
-        """None if the connection is broken, which the stream will notice and mend."""
-        with contextlib.suppress(LinkError, RefusedError):
-            asked = self._asked.profile.run, None
+        """None if the stream has more to say: that it broke, or a run closed or was made anew."""
+        asked = self._asked.profile.run, None
+        try:
             with self._links[0].open("/v1/watch/start", asked, timeout=SILENCE_S) as response:
-                return wire.decode(response.read(), Start)
-        return None
-
-    def _has_waited_out(self, look: Start) -> bool:
-        """On a closed run, the end is still to come, and that is no timeout."""
-        return not look.is_closed and has_reached(self._position, look.heads)
+                look: Start = wire.decode(response.read(), Start)
+        except (LinkError, RefusedError):
+            return None
+        same = (mark.is_same_run(self._position.get(run, mark)) for run, mark in look.heads.items())
+        return look if all(same) and not look.is_closed else None
 
     def _event(self, data: bytes, record: Record) -> Event:
         """Its chunks read their values through the server, as of this record."""
