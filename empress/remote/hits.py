@@ -129,4 +129,4 @@ def _read_chunks(chunks: list[Chunk]) -> list[Array]:
     boxes = [Wanted(pin.run, chunk.var, Region.of(chunk.box), chunk.step) for chunk in chunks]
     if len(boxes) == 1:
         return [read_box(source.link, pin, boxes[0], None, None, False)]
-    return [values.copy() for _, values in striping.fetch_boxes(source.link, pin, boxes)]
+    return [values for _, values in striping.fetch_boxes(source.link, pin, boxes)]

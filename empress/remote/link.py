@@ -4,7 +4,7 @@ import contextlib
 import os
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -15,12 +15,14 @@ import xxhash
 from empress.core import wire
 from empress.core.errors import EmpressError, Failure, UsageError
 from empress.remote import tokens
+from empress.remote.lanes import Body, Lanes
 from empress.remote.messages import CHECKSUM, LinkError, RefusedError, error_of
 
 T = TypeVar("T")
 
 _PAUSES_S = (0.0, 0.1, 0.3, 1.0, 2.0)
-_TIMEOUT = httpx.Timeout(600.0, connect=10.0, pool=None)
+_PATIENCE_S = 600.0
+_TIMEOUT = httpx.Timeout(_PATIENCE_S, connect=10.0, pool=None)
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Link:
     certificate: str | None = None  # to trust, beside the system's
     connections: int = 8
     _clients: dict[int, httpx.Client] = field(default_factory=dict, repr=False, compare=False)
+    _lanes: dict[int, Lanes] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def to(
@@ -66,6 +69,8 @@ class Link:
     def close(self) -> None:
         if (client := self._clients.pop(os.getpid(), None)) is not None:
             client.close()
+        if (lanes := self._lanes.get(os.getpid())) is not None:
+            lanes.close()
 
     def _client(self) -> httpx.Client:
         if (client := self._clients.get(os.getpid())) is None:  # a fork must not share sockets
@@ -94,10 +99,7 @@ class Link:
     @contextlib.contextmanager
     def open(self, path: str, message: Any = None, **options: Any) -> Iterator[httpx.Response]:
         """One attempt: a POST of `message`, or else a GET."""
-        try:
-            content = None if message is None else wire.encode(message)
-        except (TypeError, OverflowError, NotImplementedError, UnicodeError) as error:
-            raise UsageError(f"the request cannot be sent: {error}") from None
+        content = _encoded(message)
         try:
             method = "GET" if message is None else "POST"
             with self._client().stream(method, path, content=content, **options) as response:
@@ -115,15 +117,39 @@ class Link:
             ) from error
 
     def _refusal(self, response: httpx.Response) -> EmpressError:
+        return self._error(response.status_code, response.read())
+
+    def _error(self, status: int, data: bytes) -> EmpressError:
         try:
-            return error_of(
-                msgspec.json.decode(response.read(), type=Failure), response.status_code
-            )
-        except msgspec.DecodeError:
-            status = f"{response.status_code} {response.reason_phrase}"
+            return error_of(msgspec.json.decode(data, type=Failure), status)
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return RefusedError(
-                f"{self.url} answered {status}; is it busy, or not Empress?", response.status_code
+                f"{self.url} answered {status}; is it busy, or not Empress?", status
             )
+
+    def piece(
+        self,
+        target: str,
+        take: Callable[[Body], T],
+        message: Any = None,
+        headers: Mapping[str, str] = {},
+    ) -> T | None:
+        """What `take` makes of a bulk answer, once checked. None if the server says we have it."""
+        if (lanes := self._lanes.get(os.getpid())) is None:
+            lanes = self._lanes.setdefault(os.getpid(), Lanes(self.url, self._trust(), _PATIENCE_S))
+        content, sent = _encoded(message), {"authorization": f"Bearer {self.token}", **headers}
+
+        def attempt() -> T | None:
+            with lanes.open(target, content, sent) as body:
+                if (status := body.response.status) == 304:
+                    return None
+                if status != 200:
+                    raise self._error(status, body.response.read())
+                found = take(body)
+                body.check()
+            return found
+
+        return persistently(attempt)
 
     def fetch(self, path: str, message: Any = None, **options: Any) -> bytes | None:
         """A whole answer, checked if it has a checksum. None if the server says that we have it."""
@@ -146,6 +172,13 @@ class Link:
             raise LinkError(
                 f"{self.url} does not answer as this release of Empress does: {error}"
             ) from None
+
+
+def _encoded(message: Any) -> bytes | None:
+    try:
+        return None if message is None else wire.encode(message)
+    except (TypeError, OverflowError, NotImplementedError, UnicodeError) as error:
+        raise UsageError(f"the request cannot be sent: {error}") from None
 
 
 def persistently(attempt: Callable[[], T]) -> T:

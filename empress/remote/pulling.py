@@ -4,12 +4,16 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import urlencode
 
+import numpy as np
 import xxhash
 
 from empress.core.errors import ConflictError, DamagedError, NotFoundError, RunExistsError
 from empress.query import verify
 from empress.remote import striping
+from empress.remote.lanes import Body
 from empress.remote.link import Link
 from empress.remote.messages import CHECKSUM, PIECE_BYTES, LinkError, Manifest
 from empress.remote.shelf import is_run_file
@@ -96,8 +100,8 @@ def _fetch(
             # Whatever an interrupted pull left is offered by its checksum, and never trusted.
             held = os.pread(descriptor, size_bytes, offset) if name in begun else b""
             offer = {CHECKSUM: xxhash.xxh3_64_hexdigest(held)} if held else {}
-            asked = {"run": run, "name": name, "offset": offset}
-            if (data := link.fetch("/v1/file", params=asked, headers=offer)) is None:
+            asked = urlencode({"run": run, "name": name, "offset": offset})
+            if (data := link.piece(f"/v1/file?{asked}", _whole, headers=offer)) is None:
                 return size_bytes, False
             if len(data) != size_bytes:
                 raise DamagedError(f'{name} of run "{run}" at {link.url} has the wrong size')
@@ -113,6 +117,11 @@ def _fetch(
     names = sorted(files, key=lambda name: name.startswith("data/"))
     pieces = ((name, at) for name in names for at in range(0, files[name], PIECE_BYTES))
     return striping.side_by_side(link, fetch, pieces)
+
+
+def _whole(body: Body) -> Any:
+    body.read_into(data := np.empty(min(body.remaining_bytes, PIECE_BYTES), np.uint8).data)
+    return data
 
 
 def _install(staging: RunFolder, target: RunFolder, names: list[str]) -> None:

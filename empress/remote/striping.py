@@ -1,11 +1,11 @@
 """Boxes from a service: in one request if they are small, else in pieces over many connections."""
 
 import collections
-import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from empress.core.columns import Array
 from empress.core.errors import UsageError
 from empress.core.stats import pieces
 from empress.query.cover import Cover, Wanted
+from empress.remote.lanes import Body
 from empress.remote.link import Link
 from empress.remote.messages import LENGTH, PIECE_BYTES, Fill, Piece, Pin, Read
 
@@ -40,24 +41,37 @@ def side_by_side(link: Link, work: Callable[[T], U], items: Iterable[T]) -> Iter
 
 
 def fetch_boxes(
-    link: Link, pin: Pin, boxes: list[Wanted], fill: Any = None, *, only_measure: bool = False
+    link: Link,
+    pin: Pin,
+    boxes: list[Wanted],
+    fill: Any = None,
+    *,
+    only_measure: bool = False,
+    out: Array | None = None,
 ) -> list[tuple[Cover, Any]]:
-    """One request. The values are read-only, and None for a box that is too large for that."""
-    data = link.fetch("/v1/read", Read(pin, boxes, _sendable(fill), only_measure)) or b""
-    at = LENGTH.size + LENGTH.unpack_from(data)[0]
-    found = []
-    for piece in wire.decode(data[LENGTH.size : at], list[Piece]):
-        arrays: Any = []
-        for dtype in (piece.cover.dtype, "?")[: piece.has_values + piece.has_mask]:
-            arrays.append(
-                np.frombuffer(data, dtype, math.prod(piece.cover.shape), at).reshape(
-                    piece.cover.shape
-                )
-            )
-            at += arrays[-1].nbytes
-        values = np.ma.MaskedArray(*arrays) if piece.has_mask else arrays[0] if arrays else None
-        found.append((piece.cover, values))
-    return found
+    """One request. The values are None for a box that is too large for that.
+
+    Those of a single box can land in a C-contiguous `out`.
+    """
+
+    def take(body: Body) -> list[tuple[Cover, Any]]:
+        try:
+            header = body.read(LENGTH.unpack(body.read(LENGTH.size))[0])
+            return [(p.cover, _values(body, p, out)) for p in wire.decode(header, list[Piece])]
+        except (msgspec.DecodeError, ValueError, TypeError, MemoryError):
+            raise body.damaged() from None  # before the checksum could tell
+
+    return link.piece("/v1/read", take, Read(pin, boxes, _sendable(fill), only_measure)) or []
+
+
+def _values(body: Body, piece: Piece, out: Array | None) -> Any:
+    if not piece.has_values:
+        return None
+    values = np.empty(piece.cover.shape, piece.cover.dtype) if out is None else out
+    arrays: Any = [values, np.empty(values.shape, bool)] if piece.has_mask else [values]
+    for array in arrays:
+        body.read_into(array.reshape(-1).view(np.uint8).data)
+    return np.ma.MaskedArray(*arrays) if piece.has_mask else values
 
 
 def _sendable(fill: Any) -> Fill:
@@ -101,8 +115,10 @@ def fetch_striped(
         piece = replace(
             wanted, region=Region.of(Box(*map(tuple, ends))), step=cover.step, time=None
         )
-        ((_, values),) = fetch_boxes(link, pin, [piece], fill)
-        out[cells] = np.asarray(values)
+        landing = part if (part := out[cells]).flags.c_contiguous else None
+        ((_, values),) = fetch_boxes(link, pin, [piece], fill, out=landing)
+        if landing is None:
+            part[...] = np.asarray(values)
         return cells, getattr(values, "mask", None)
 
     for cells, masked in side_by_side(link, fetch, pieces(box.shape, _piece_cells(link, out))):

@@ -1,7 +1,7 @@
 """A large read and a pull on plain loopback, against the download of a static file.
 
 The peer is Python's http.server, with urllib reading straight into an array, or into a file that
-it then fsyncs. It checks nothing. Empress checks every piece, and a pull ends by verifying the copy.
+it then fsyncs. It checks nothing. Empress checks every piece, and a pull verifies the copy.
 """
 
 import os

@@ -14,11 +14,8 @@ _PACKET_BYTES = 2**16
 async def _carry(
     source: StreamReader, sink: StreamWriter, round_trip_s: float, window_bytes: int
 ) -> None:
-    later, has_room, room_bytes = (
-        asyncio.get_running_loop().call_later,
-        asyncio.Event(),
-        window_bytes,
-    )
+    later = asyncio.get_running_loop().call_later
+    has_room, room_bytes = asyncio.Event(), window_bytes
 
     def acknowledge(size_bytes: int) -> None:
         nonlocal room_bytes

@@ -1,5 +1,6 @@
 """What the service refuses, and that it goes on afterwards."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -21,7 +23,7 @@ from empress.query.request import build
 from empress.remote.door import Door
 from empress.remote.hosting import Address
 from empress.remote.limits import Limits
-from empress.remote.messages import Read, RefusedError, Stream
+from empress.remote.messages import Read, RefusedError, Stream, Text
 from empress.remote.service import Service
 from empress.remote.shelf import Shelf
 
@@ -248,6 +250,23 @@ def test_requests_past_the_limit_are_refused_until_their_clients_vanish(server):
     eventually(lambda: server.http.get("/v1/catalog").is_success)
     eventually(lambda: "R" not in map(state_of, workers(server)))
     assert is_well(server)
+
+
+def test_long_answers_leave_workers_for_short_ones(store):
+    service = Service(str(store), "t", Limits(workers=2, running=1))
+    long = Stream(service.shelf.pins(), build("cells", "run", "x > 0", None), 9999)
+
+    async def main():
+        staying = SimpleNamespace(receive=asyncio.Event().wait)
+        application = service.application()
+        async with application.router.lifespan_context(application):
+            unread = await service.in_worker(staying, wire.encode(long), "")
+            with pytest.raises(RefusedError, match="too many long answers"):
+                await service.in_worker(staying, wire.encode(long), "")
+            await service.in_worker(staying, wire.encode(Text("steps")), "")
+            await unread._rest.aclose()
+
+    asyncio.run(main())
 
 
 def test_a_silent_client_is_sent_away(server):

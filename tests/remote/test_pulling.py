@@ -10,6 +10,7 @@ import pytest
 import empress
 from empress.cli.main import main
 from empress.remote import link
+from empress.storage.purged import PurgedError
 from tests.model import History, assert_same, check_queries, check_reads
 from tests.query.test_model import ACTIONS
 from tests.remote.proxy import Proxy, cut, flipped
@@ -82,14 +83,14 @@ def test_an_interrupted_pull_keeps_the_pieces_that_are_sound(server, pull, path,
 
 def test_the_source_may_compact_meanwhile(pull, writer, path, monkeypatch):
     write(writer, range(3))
-    fetch, later = link.Link.fetch, [range(3, 20)]
+    fetch, later = link.Link.piece, [range(3, 20)]
 
     def after_compaction(self, route, *arguments, **options):
-        if route == "/v1/file" and later:
+        if later:
             write(writer, later.pop())
         return fetch(self, route, *arguments, **options)
 
-    monkeypatch.setattr(link.Link, "fetch", after_compaction)
+    monkeypatch.setattr(link.Link, "piece", after_compaction)
     pull(writer.name, connections=1)
     assert len(empress.open(path)[writer.name].steps()) == 20
 
@@ -133,6 +134,20 @@ def test_an_indexed_run_reads_by_url_and_is_pulled_by_its_chunks(server, pull, p
     assert_same(empress.open(path)["old"].read("T"), expected)
     with pytest.raises(empress.DamagedError, match=r"file \.\.\./a\.h5 is missing"):
         server.open()["old"].read("T")
+
+
+def test_a_purged_run_is_refused_until_it_is_recalled(server, pull, path, tmp_path):
+    with empress.create(server.store, "purged") as run:
+        write(run, [0])
+    empress.archive(server.store, tmp_path / "tape", run="purged")
+    empress.purge(server.store, run="purged")
+    for act in (lambda: pull("purged"), lambda: server.open()["purged"].read("x")):
+        with pytest.raises(PurgedError, match="empress recall STORE/") as caught:
+            act()
+        assert str(tmp_path) not in str(caught.value)
+    empress.recall(server.store, run="purged")
+    pull("purged")
+    assert empress.open(path)["purged"].read("x")[-1] == 4
 
 
 def test_hits_become_a_run_with_their_tags(pull, writer, path):

@@ -133,7 +133,7 @@ def test_large_reads_come_whole_with_their_masks_and_gaps(opened, writer):
 def test_a_large_read_uses_many_connections(server):
     with Proxy(server) as proxy:
         assert_same(empress.open(proxy.url, token=server.token)["large"].read("x"), LARGE)
-        assert 1 < proxy.connections <= 8
+        assert 2 < proxy.connections <= 9  # one is for queries
 
 
 def test_a_stream_of_cells_goes_on_after_a_cut(server):
