@@ -1,4 +1,6 @@
 import contextlib
+import shutil
+import subprocess
 
 import httpx
 import pytest
@@ -116,3 +118,19 @@ def test_moving_and_killing_relays_loses_and_repeats_no_event(chain):
         write_until(lambda: bottom not in chain.from_the_top())
     for url, text in texts.items():
         assert plain(found[url].result(60)) == local(chain, "live", text)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_relay_works_under_tls(serve, tmp_path):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    files = "-keyout", key, "-out", certificate
+    subprocess.run([*command.split(), *names.split(), *files], check=True, capture_output=True)
+    tls = "--certificate", certificate, "--key", key
+    server = serve(finished_store(tmp_path / "s.empress"), *tls)
+    words = "relay", server.url, "--token-file", server.token_file, "--trust", certificate
+    with started(*words, *tls) as relay:
+        store = empress.open(url_of(relay), token=server.token, certificate=certificate)
+        assert store.path.startswith("https://")
+        assert len(list(store["blast"].watch("steps"))) == 12

@@ -44,7 +44,7 @@ def test_an_events_chunks_can_be_read_and_show_no_path(server):
     with server.open()["blast"].watch("chunks where max > 80") as events:
         rows = next(events).rows
     assert (rows[0].read() == rows[0].max).all()
-    assert "source" not in rows.hidden
+    assert str(server.store) not in repr(rows.arrays())
 
 
 def test_a_timeout_comes_only_after_all_that_was_committed(server):
@@ -125,7 +125,7 @@ def test_a_run_that_is_made_anew_is_followed_from_its_start(server, tmp_path):
     assert steps(2) == [0, 1]
 
 
-def test_endless_sql_is_stopped_and_holds_up_nobody(serve, server):
+def test_endless_or_huge_sql_is_stopped_and_holds_up_nobody(serve, server):
     limited = serve(server.store, "--max-seconds", 3, "--max-memory", 1024)
     run = limited.open()["blast"]
     endless = "select sum(hash(i + step)) from steps, range(1000000000000) t(i)"
@@ -133,6 +133,8 @@ def test_endless_sql_is_stopped_and_holds_up_nobody(serve, server):
     assert len(run.steps()) == 9
     with pytest.raises(RefusedError, match="longer than the server's limit"):
         stuck.result(60)
+    with pytest.raises(RefusedError, match="limit of"):
+        list(run.watch("select repeat('x', 2000000000 + step) from steps"))
     assert len(list(run.watch("steps"))) == 12
 
 

@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 
-from empress.core.errors import EmpressError, Failure
 from empress.remote.door import Reply
 from empress.remote.messages import BINARY
-from empress.remote.watches.frames import BEAT_S, Beat, End, Frame, framed
+from empress.remote.watches.frames import BEAT_S, Beat, Frame, framed
 
 _FASTEST_BEAT_S = 0.05
 
@@ -34,8 +33,6 @@ async def _with_beats(
             else:
                 yield framed(frame)
                 coming = asyncio.ensure_future(anext(frames, None))
-    except EmpressError as error:  # the status has gone out already
-        yield framed(End(Failure.of(error)))
     finally:
         coming.cancel()
         await asyncio.gather(coming, return_exceptions=True)

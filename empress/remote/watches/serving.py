@@ -29,10 +29,15 @@ class _Workers(workers.Workers):
             *(sys.executable, "-P", "-m", worker.__name__, self._path, *map(str, sizes)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=os.environ | workers._ONE_THREAD,
+            env=os.environ | workers._ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             limit=2**20,
         )
-        await workers._frame(process)
+        self._all = {each for each in self._all if each.returncode is None} | {process}
+        try:
+            await workers._frame(process)
+        except BaseException:
+            await workers._end(process)
+            raise
         return process
 
 
@@ -79,8 +84,9 @@ class Watches:
                         return
                     if isinstance(frame, Record):
                         position[frame.run] = frame.mark
-                if error is not None:
-                    raise error
+                if error is not None:  # the status has gone out already
+                    yield End(self._door.failure(error))
+                    return
                 if not frames:
                     await self._lookout.change(run, view)
 

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
@@ -24,7 +25,7 @@ from empress.live.standing import Matcher, Standing, replay
 from empress.remote.messages import RefusedError
 from empress.remote.watches.frames import End, Frame, Mark, Position, Profile, Record, framed
 from empress.remote.watches.heads import look
-from empress.remote.worker import _PRIVATE, FAILED, FRAME, LAST, MORE, _failure
+from empress.remote.worker import _PRIVATE, FAILED, FRAME, LAST, MORE, _end_with, _failure
 
 _TURN_S = 0.25
 _TURN_BYTES = 2**20
@@ -103,6 +104,10 @@ def _encoded(event: Event, max_result_bytes: int) -> bytes:
 
 def main(path: str, max_result_bytes: int, max_memory_bytes: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides when its workers end
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    if (allowed_bytes := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
+        max_memory_bytes = min(max_memory_bytes, allowed_bytes)  # a login node may allow less
     resource.setrlimit(resource.RLIMIT_DATA, (max_memory_bytes, max_memory_bytes))
     source, sink = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # nothing that a library prints can pass for a frame
