@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
+from empress.core import wire
 from empress.core.columns import Array
 from empress.core.errors import NotFoundError, UsageError, unknown
 from empress.core.table import Table
@@ -78,7 +79,7 @@ class RemoteReader:
     def sql(self, text: str, params: Mapping[str, Any] | None, run: str | None) -> Table:
         if not isinstance(text, str):
             raise UsageError(f"SQL is text, not a {type(text).__name__}")
-        asked = Sql(self.pins(run), text, params, run)
+        asked = Sql(self.pins(run), text, _sendable(params), run)
         return Table.of(tables.decode(self.link.fetch("/v1/ask", asked))[0])
 
     def stream(self, build: Callable[[], Query], rows: int, deal: bool = False) -> Iterator[Table]:
@@ -97,6 +98,16 @@ class RemoteReader:
 
     def adopt(self, snapshot: Snapshot) -> None:
         _read_only(self.path)
+
+
+def _sendable(value: Any) -> Any:
+    """SQL's parameters may hold ranges and wide integers, and MessagePack has neither."""
+    if isinstance(value, Mapping):
+        return {name: _sendable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(_sendable, value))
+    is_wide = isinstance(value, int) and not -(2**63) <= value < 2**64
+    return wire.WideInteger(value) if is_wide else value
 
 
 def _read_only(url: str) -> NoReturn:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from empress.core import wire
 from empress.core.box import Region
@@ -151,6 +152,7 @@ def main(path: str, max_result_bytes: int, max_memory_bytes: int) -> None:
         sink.flush()
 
     shelf = Shelf(path)
+    tables.encode({"": np.zeros(1)}, {})  # Arrow's late imports must not count as a query's time
     send(LAST, b"")
     while header := source.read(FRAME.size):
         data = source.read(FRAME.unpack(header)[0])

@@ -184,11 +184,12 @@ def test_sql_gives_every_type_as_it_does_locally(server):
     text = """select * from (select 1::tinyint a, 18446744073709551615::ubigint b, 0.1::float c,
         'nan'::double d, 1.25::decimal(5, 2) e, (2**100)::hugeint f, true g, 'ρ' h, null i,
         '\\xff'::blob j, date '2020-01-02' k, interval 1 day l, [[1, null], []] m,
-        {'x': [(2**70)::hugeint]} n, map {1: 'a'} o, 'a'::enum('a') p, [1, 2]::int[2] q, $x r)
+        {'x': [(2**70)::hugeint]} n, map {1: 'a'} o, 'a'::enum('a') p, [1, 2]::int[2] q, $x r,
+        $y s, $z t)
         full join (select 1 as "<b>") on false"""
     for tail in ("", " limit 1", " limit 0"):
         ours, theirs = (
-            store.sql(text + tail, {"x": np.arange(2)}, run="large")
+            store.sql(text + tail, {"x": np.arange(2), "y": range(2), "z": 2**70}, run="large")
             for store in (server.open(), empress.open(server.store))
         )
         assert ours.columns == theirs.columns
