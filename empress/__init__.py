@@ -14,12 +14,19 @@ if TYPE_CHECKING:
     from empress.api.exchange import import_tags as import_tags
     from empress.api.indexing import index as index
     from empress.api.indexing import relink as relink
+    from empress.api.lifecycles import archive as archive
+    from empress.api.lifecycles import purge as purge
+    from empress.api.lifecycles import recall as recall
     from empress.api.plotting import plot_slice as plot_slice
     from empress.api.plotting import plot_statistic as plot_statistic
+    from empress.api.relaying import relay as relay
     from empress.api.run import Run as Run
+    from empress.api.served import serve as serve
     from empress.api.stitching import import_stitch as import_stitch
     from empress.api.store import Store as Store
     from empress.api.store import open as open
+    from empress.api.transfers import correlate as correlate
+    from empress.api.transfers import pull as pull
     from empress.api.writing import WritableRun as WritableRun
     from empress.api.writing import create as create
     from empress.api.writing import dedicated_servers as dedicated_servers
@@ -31,6 +38,7 @@ if TYPE_CHECKING:
     from empress.core.box import Box as Box
     from empress.core.errors import *  # noqa: F403
     from empress.core.table import Table as Table
+    from empress.storage.purged import PurgedError as PurgedError
 
 # Names load on first use, so that a query imports nothing of the writer, and no MPI.
 _MODULES = {
@@ -39,6 +47,7 @@ _MODULES = {
     "api.indexing": "index relink",
     "api.lifecycles": "archive purge recall",
     "api.plotting": "plot_slice plot_statistic",
+    "api.relaying": "relay",
     "api.run": "Run",
     "api.served": "serve",
     "api.stitching": "import_stitch",
@@ -52,6 +61,7 @@ _MODULES = {
         "OutcomeUnknownError QueryError RunExistsError StorageError UnwrittenError UsageError"
     ),
     "core.table": "Table",
+    "storage.purged": "PurgedError",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -2,14 +2,17 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import json
 import os
 import re
 import shlex
 import sys
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import empress
 from empress.cli import options
 from empress.cli.output import print_table
 from empress.core.errors import EmpressError, UsageError, unknown
@@ -54,11 +57,9 @@ def watch(arguments: argparse.Namespace) -> int:
       empress watch out.empress "select avg(max) from chunks" --window 10 --format json
       empress watch out.empress "steps where nans > 0" --name nans --exec "notify {run} {step}"
     """
-    from empress import live
-
     words = None if arguments.exec is None else _words(arguments.exec)
-    store = layout.store_path(arguments.store)
-    if arguments.run is not None and arguments.run not in (runs := layout.list_runs(store)):
+    store, runs, follow = _source(arguments.store)
+    if arguments.run is not None and arguments.run not in runs:
         print(
             f"empress: waiting, as there is {unknown('run', arguments.run, runs)}", file=sys.stderr
         )
@@ -67,9 +68,7 @@ def watch(arguments: argparse.Namespace) -> int:
     }
     since = None if arguments.since == "now" else options.value(arguments.since)
     status = 0
-    with live.watch(
-        store, arguments.text, since=since, **given, **options.filters(arguments)
-    ) as events:
+    with follow(arguments.text, since=since, **given, **options.filters(arguments)) as events:
         for event in events:
             if arguments.matches and event.kind != "match":
                 continue
@@ -81,6 +80,17 @@ def watch(arguments: argparse.Namespace) -> int:
                 print(f"empress: {failure}", file=sys.stderr)
                 status = 1
     return status
+
+
+def _source(address: str) -> tuple[str, Sequence[str], Callable[..., Any]]:
+    """A store's place, its runs, and how to watch it. A local one need not exist yet."""
+    if layout.is_url(address):
+        served = empress.open(address)
+        return address, served.runs().values("run"), served.watch
+    from empress import live
+
+    store = layout.store_path(address)
+    return store, layout.list_runs(store), functools.partial(live.watch, store)
 
 
 def _words(command: str) -> list[str]:

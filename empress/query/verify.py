@@ -67,7 +67,7 @@ def locations(
     var: str,
     dtype: str,
     rows: Any,
-    links: Links = {},
+    links: Links | None = None,
 ) -> Iterator[Location]:
     """Where some chunks of one commit lie. `rows` gives their columns by name."""
     assert commit.step is not None
@@ -75,7 +75,8 @@ def locations(
         writer: Source(f"{folder.data}/{layout.data_name(commit.tx, writer)}", size_bytes).text()
         for writer, size_bytes in commit.files.items()
     }
-    foreign = commit.indexed.source(var, folder.path, links).text() if commit.indexed else None
+    indexed = commit.indexed
+    foreign = indexed.source(var, folder.path, links or {}).text() if indexed else None
     values = (rows[name].tolist() for name in ("file", "start", "size", *_PLACE))
     for writer, start, size, *place in zip(*values, strict=True):
         yield Location(

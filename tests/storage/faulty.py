@@ -6,14 +6,13 @@ An *image* is a folder's contents as a dict from relative path to bytes, or to N
 import builtins
 import contextlib
 import errno
+import functools
 import os
 import sqlite3
 import stat
 from pathlib import Path
 
 import pytest
-
-from empress.storage import shard
 
 _CALLS = ("open", "pwrite", "fsync", "close", "link", "unlink", "mkdir", "listdir", "scandir")
 NEED_SPACE = ("create", "pwrite", "fsync", "link", "mkdir", "sqlite")
@@ -78,7 +77,8 @@ class Disk:
             for call in _CALLS:
                 patch.setattr(os, call, self._wrapped(call, getattr(os, call)))
             patch.setattr(builtins, "open", self._wrapped("read", open))
-            patch.setattr(shard, "_Connection", self._connection_class())
+            connect = functools.partial(sqlite3.connect, factory=self._connection_class())
+            patch.setattr(sqlite3, "connect", connect)
             try:
                 yield self
             finally:
@@ -129,11 +129,11 @@ class Disk:
         """SQLite writes from C, so its statements are the operations, and a failure tears it."""
         disk = self
 
-        class Connection(shard._Connection):
+        class Connection(sqlite3.Connection):
             def __init__(self, name, *arguments, **options):
                 super().__init__(name, *arguments, **options)
                 self.path, _, mode = name.removeprefix("file:").partition("?")
-                self.writes = "mode=ro" not in mode
+                self.writes = "mode=ro" not in mode and name != ":memory:"
 
             def attempt(self, method, *arguments):
                 result = method(*arguments)
