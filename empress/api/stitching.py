@@ -26,8 +26,7 @@ def import_stitch(file: Any, store: Any, run: str | None = None) -> Run:
     name = check_name(Path(source).stem if run is None else run, "run")
 
     def start(stage: str) -> Any:
-        alone = None if world.communicator(None) is None else world.mpi().COMM_SELF
-        return create(stage, name, comm=alone, application="empress import")
+        return create(stage, name, comm=world.alone(), application="empress import")
 
     stitch_import.convert(source, path, name, start)
     return open_store(path)[name]

@@ -59,6 +59,7 @@ def _pull_hits(
 ) -> int:
     """The copy is an ordinary run, written a step at a time, with gaps where nothing matched."""
     from empress.api.writing import create
+    from empress.comm import world
 
     hits = run.chunks(where=where, **filters)
     if hits and any(run.variables[var].summary for var in set(hits.values("var"))):
@@ -68,10 +69,10 @@ def _pull_hits(
     origin = f"{state.run} {where} {sorted(filters.items())}"
     params = run.params | {_ORIGIN: origin, _SEQ: state.head}
     try:
-        copy = create(path, run.name, params=params)
+        copy = create(path, run.name, comm=world.alone(), params=params)
     except RunExistsError:
         _check_is_behind(open_store(path)[run.name], hits, origin, path)
-        copy = create(path, run.name, params=params, resume=True)
+        copy = create(path, run.name, comm=world.alone(), params=params, resume=True)
     with copy:
         hits = hits if copy.last_step is None else hits[hits["step"] > copy.last_step]
         for var in set(hits.values("var")):

@@ -75,6 +75,11 @@ def find(comm: Any) -> Any:
     return comm
 
 
+def alone() -> Any:
+    """The `comm` for work that one rank does by itself, inside a job or not."""
+    return None if find(None) is None else mpi().COMM_SELF
+
+
 def ranks_in(comm: Any, wider: Any) -> list[int]:
     """The number in `wider` of each rank of `comm`."""
     found = communicator(comm).group.Translate_ranks(None, wider.group)

@@ -1,6 +1,8 @@
 """Copying from a served store, and joining the runs of two."""
 
 import random
+import subprocess
+import sys
 import uuid
 
 import h5py
@@ -205,3 +207,15 @@ def test_the_runs_of_two_servers_join_on_keys_that_agree(server, serve, writer, 
     ]:
         with pytest.raises(empress.UsageError, match=problem):
             empress.correlate(left, right[run], "chunks", key)
+
+
+def test_one_rank_of_a_job_pulls_hits_by_itself(server, writer, path):
+    write(writer, range(2))
+    script = (
+        "import sys, empress; from mpi4py import MPI\n"
+        "if MPI.COMM_WORLD.rank: empress.pull(*sys.argv[1:4], 'max > 3', token=sys.argv[4])"
+    )
+    arguments = server.url, path, writer.name, server.token
+    command = ["mpiexec", "-n", "2", sys.executable, "-c", script, *arguments]
+    subprocess.run(command, check=True, timeout=60)
+    assert empress.open(path)[writer.name].chunks()["max"].tolist() == [4, 5]
