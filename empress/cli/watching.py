@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import empress
@@ -82,7 +82,7 @@ def watch(arguments: argparse.Namespace) -> int:
     return status
 
 
-def _source(address: str) -> tuple[str, Sequence[str], Callable[..., Any]]:
+def _source(address: str) -> tuple[str, Collection[str], Callable[..., Any]]:
     """A store's place, its runs, and how to watch it. A local one need not exist yet."""
     if layout.is_url(address):
         served = empress.open(address)
