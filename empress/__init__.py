@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from empress.api.exchange import import_tags as import_tags
     from empress.api.indexing import index as index
     from empress.api.indexing import relink as relink
+    from empress.api.lifecycles import TransferError as TransferError
     from empress.api.lifecycles import archive as archive
     from empress.api.lifecycles import purge as purge
     from empress.api.lifecycles import recall as recall
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from empress.core.box import Box as Box
     from empress.core.errors import *  # noqa: F403
     from empress.core.table import Table as Table
+    from empress.remote.messages import LinkError as LinkError
+    from empress.remote.messages import RefusedError as RefusedError
     from empress.storage.purged import PurgedError as PurgedError
 
 # Names load on first use, so that a query imports nothing of the writer, and no MPI.
@@ -45,7 +48,7 @@ _MODULES = {
     "api.care": "gc history rebuild verify",
     "api.exchange": "export import_tags",
     "api.indexing": "index relink",
-    "api.lifecycles": "archive purge recall",
+    "api.lifecycles": "TransferError archive purge recall",
     "api.plotting": "plot_slice plot_statistic",
     "api.relaying": "relay",
     "api.run": "Run",
@@ -61,6 +64,7 @@ _MODULES = {
         "OutcomeUnknownError QueryError RunExistsError StorageError UnwrittenError UsageError"
     ),
     "core.table": "Table",
+    "remote.messages": "LinkError RefusedError",
     "storage.purged": "PurgedError",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -59,6 +59,9 @@ class ServedRun(Run):
 
         return watch(self._own_reader.link, text, params, run=self.name, **options)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServedRun, super().__reduce__()[1]
+
 
 class ServedStore(Store):
     _run_type = ServedRun
@@ -71,6 +74,9 @@ class ServedStore(Store):
         from empress.remote.watches.client import watch
 
         return watch(self._reader.link, text, params, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ServedStore, super().__reduce__()[1]
 
 
 def link(url: str, token: Any, certificate: Any, connections: Any) -> Any:

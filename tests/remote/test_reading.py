@@ -75,6 +75,16 @@ def test_a_handle_keeps_its_snapshot_through_compaction_until_refreshed(opened, 
     assert run.refresh().last_step == run.read("x")[0] == 35
 
 
+def test_a_pickled_handle_can_do_all_that_its_original_can(opened, writer):
+    write(writer, range(2))
+    store = opened()
+    stored, run = pickle.loads(pickle.dumps((store, store[writer.name])))
+    for copy in (run, stored[writer.name]):
+        assert copy.variables["x"].bounds_at(1) == store[writer.name].variables["x"].bounds_at(1)
+        with copy.watch("steps", since=0) as events:
+            assert next(iter(events)).step == 0
+
+
 def test_a_deleted_run_is_gone_after_refresh(opened, server):
     with empress.create(server.store, name := uuid.uuid4().hex) as made:
         write(made, [0])
