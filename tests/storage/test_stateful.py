@@ -30,7 +30,6 @@ class Life(RuleBasedStateMachine):
         self.path = Path(tempfile.mkdtemp()) / "out"
         self.run = empress.create(self.path, "r")
         self.patch = pytest.MonkeyPatch()
-        self.hidden = []
         self.old = []  # handles, each with the model as it was when it was opened
         self.removed_since = False
 
@@ -70,15 +69,15 @@ class Life(RuleBasedStateMachine):
             self.run.delete_steps(step.number)
         else:
             self.run.hide(step.number)
-            self.hidden.append(step)
+            self.model.hidden.append(step)
 
     @rule()
     def show(self):
-        if self.hidden:
-            self.run.show([step.number for step in self.hidden])
-            self.model.steps += self.hidden
+        if self.model.hidden:
+            self.run.show([step.number for step in self.model.hidden])
+            self.model.steps += self.model.hidden
             self.model.steps.sort(key=lambda step: step.number)
-            self.hidden = []
+            self.model.hidden = []
 
     @rule()
     def compact(self):

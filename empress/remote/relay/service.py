@@ -117,7 +117,7 @@ class Relay:
                 request.method,
                 url.copy_with(raw_path=path),  # only the path is the client's: never the host
                 content=await self._door.body(request),
-                headers=_checksum(request.headers),
+                headers=_only(request.headers, CHECKSUM),
                 timeout=_PASSED_ON_S,
             )
             response = await unless_gone(request, http.send(passed, stream=True))
@@ -128,11 +128,12 @@ class Relay:
             raise UsageError(f"the request cannot be read: {error}") from None
         except httpx.HTTPError as error:
             raise RefusedError(f"the relay cannot reach {source}: {error}", 503) from None
-        return Reply(media_type, [], _body(response), _checksum(response.headers))
+        headers = _only(response.headers, CHECKSUM, "content-length")
+        return Reply(media_type, [], _body(response), headers)
 
 
-def _checksum(headers: Mapping[str, str]) -> dict[str, str]:
-    return {CHECKSUM: headers[CHECKSUM]} if CHECKSUM in headers else {}
+def _only(headers: Mapping[str, str], *names: str) -> dict[str, str]:
+    return {name: headers[name] for name in names if name in headers}
 
 
 async def _body(response: httpx.Response) -> AsyncGenerator[bytes, None]:
