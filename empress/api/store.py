@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from empress.api.run import Params, Run
-from empress.core.errors import UsageError
+from empress.core.errors import UsageError, unknown
 from empress.core.table import Table
 from empress.query import request
 from empress.query.reader import FileReader, Reader, portable
 from empress.storage.layout import is_url, store_path
+
+_LINK_OPTIONS = {"certificate", "connections", "progress"}
 
 
 class Store(Mapping[str, Run]):
@@ -128,6 +130,8 @@ def open(
     if is_url(path):
         from empress.api.served import open_url
 
+        for name in link.keys() - _LINK_OPTIONS:
+            raise unknown("argument", name, _LINK_OPTIONS, "open for a URL")
         return open_url(path, token, **link)
     if link:
         raise UsageError(f"{', '.join(link)}= is not an argument of open for a folder")

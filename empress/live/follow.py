@@ -64,8 +64,8 @@ class Follower:
         if since is None:
             since = {name: Log(folder).listing().head for name, folder in folders.items()}
         elif not isinstance(since, Mapping):
-            since = dict.fromkeys(folders if run is None else [run], _number(since))
-        self._seen = {name: _number(n) for name, n in since.items() if run in (None, name)}
+            since = dict.fromkeys(folders if run is None else [run], sequence_number(since))
+        self._seen = {name: sequence_number(n) for name, n in since.items() if run in (None, name)}
 
     @property
     def cursor(self) -> Cursor:
@@ -95,6 +95,15 @@ class Follower:
         if tail is None or not (head := min(tail.head(), self._seen.get(run, 0))):
             return None
         return Snapshot(tail.log, tail.state_at(head))
+
+    def final_snapshot(self) -> Snapshot | None:
+        """That of the one run that is followed, once it has no writer and nothing is left to poll.
+
+        A close in the middle of the log ends nothing: another job has resumed the run.
+        """
+        if self.run is None or (snapshot := self.snapshot(self.run)) is None:
+            return None
+        return snapshot if snapshot.state.writer is None and not self.is_behind() else None
 
     def runs(self) -> list[str]:
         return [tail.name for tail in self._current()]
@@ -176,7 +185,7 @@ def wait_until(is_ready: Callable[[], Any], timeout_s: float | None = None) -> b
         pause_s = min(1.5 * pause_s, _LONGEST_PAUSE_S)
 
 
-def _number(since: Any) -> int:
+def sequence_number(since: Any) -> int:
     if isinstance(since, bool) or not isinstance(since, numbers.Integral) or int(since) < 0:
         raise UsageError(
             f"since takes a sequence number from 0, a cursor, or None for now, not {since!r}"

@@ -34,6 +34,10 @@ class Standing(Protocol):
     def check_names(self, snapshot: Snapshot) -> None: ...
 
 
+def is_sql(text: Any) -> bool:
+    return isinstance(text, str) and _SQL.match(text) is not None
+
+
 def standing(
     text: str,
     params: Mapping[str, Any] | None,
@@ -46,7 +50,7 @@ def standing(
 ) -> Standing:
     if "name" in filters:
         raise UsageError("to choose tags by their name, give tag=")
-    if isinstance(text, str) and _SQL.match(text):
+    if is_sql(text):
         from empress.live.windows import Window  # DuckDB is slow to import
 
         scope = request.build("tags", None, name=tag, **filters)

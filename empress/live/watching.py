@@ -138,11 +138,7 @@ class Watch(Iterator[Event]):
             self._follower.wait(max(0.0, deadline - time.monotonic()))
 
     def _has_ended(self) -> bool:
-        """A close in the middle of the log ends nothing: another job has resumed the run."""
-        follower = self._follower
-        if follower.run is None or (snapshot := follower.snapshot(follower.run)) is None:
-            return False
-        if snapshot.state.writer is not None or follower.is_behind():
+        if (snapshot := self._follower.final_snapshot()) is None:
             return False
         if not snapshot.state.is_deleted:
             self._query.check_names(snapshot)

@@ -77,7 +77,7 @@ class Link:
             made = httpx.Client(
                 base_url=self.url,
                 headers={"authorization": f"Bearer {self.token}", "accept-encoding": "identity"},
-                verify=self._trust(),
+                verify=self._trust,
                 timeout=_TIMEOUT,
                 limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
                 trust_env=False,  # a proxy from the environment would see the token
@@ -85,9 +85,13 @@ class Link:
             client = self._clients.setdefault(os.getpid(), made)  # another thread may have won
         return client
 
+    @property
     def _trust(self) -> ssl.SSLContext:
         if not self.url.startswith("https"):
             return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # unused, and so quick to make
+        return self.tls_context()
+
+    def tls_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
         try:
             if self.certificate:
@@ -136,7 +140,7 @@ class Link:
     ) -> T | None:
         """What `take` makes of a bulk answer, once checked. None if the server says we have it."""
         if (lanes := self._lanes.get(os.getpid())) is None:
-            lanes = self._lanes.setdefault(os.getpid(), Lanes(self.url, self._trust(), _PATIENCE_S))
+            lanes = self._lanes.setdefault(os.getpid(), Lanes(self.url, self._trust, _PATIENCE_S))
         content, sent = _encoded(message), {"authorization": f"Bearer {self.token}", **headers}
 
         def attempt() -> T | None:

@@ -18,6 +18,7 @@ PIECE_BYTES = 4 * 2**20
 """The most that one bulk request moves. Larger transfers are many requests, side by side."""
 
 MOST_BOXES = 1024  # of one request
+PRIVATE_COLUMNS = {"source"}  # paths on the server
 
 Fill = bool | int | float | tuple[float, float] | None
 """A pair is a complex number. Never an array, which could unpack to any size."""

@@ -1,6 +1,7 @@
 """Copying a run's files from a service: in pieces side by side, resumable, and checked."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from empress.storage.records import Record
 Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], object]]]
 
 _ATTEMPTS = 64  # each compaction at the source during a pull costs one, and keeps what has come
+_RACES = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST)
 
 
 def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
@@ -36,7 +38,7 @@ def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
     _check_is_behind(link, target, manifest)
     staging.create()
     moved_bytes = 0
-    with disk.failing_to("copy into", target.path):
+    with disk.failing_to("copy into", target.path), _alone_in(staging, target):
         for attempt in range(_ATTEMPTS):
             needed = {
                 name: size
@@ -62,6 +64,20 @@ def pull_run(link: Link, run: str, store: str, progress: Progress) -> int:
         if found := verify.verify(Log(target), advance):
             raise DamagedError(f"the copy is complete, but the run is damaged: {found[0].problem}")
     return moved_bytes
+
+
+@contextlib.contextmanager
+def _alone_in(staging: RunFolder, target: RunFolder) -> Iterator[None]:
+    """Pulls of one run share their staging folder, so that one can resume another."""
+    try:
+        yield
+    except OSError as error:
+        paths = map(str, (error.filename, error.filename2))
+        if error.errno in _RACES and any(path.startswith(staging.path) for path in paths):
+            raise ConflictError(
+                f"another pull into {target.path} seems to be under way; let it end, and pull again"
+            ) from error
+        raise
 
 
 def _manifest(link: Link, run: str) -> Manifest:

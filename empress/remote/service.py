@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from empress.core import wire
 from empress.core.errors import EmpressError, NotFoundError, UsageError
-from empress.remote import bulk, tables
+from empress.remote import bulk, tables, worker
 from empress.remote.door import HEADERS, Door, Reply, checksum_of, unless_gone
 from empress.remote.limits import Limits
 from empress.remote.messages import ARROW, BINARY, CHECKSUM, Pin, Read, RefusedError, Text
@@ -34,7 +34,7 @@ class Service:
         self.door = Door(token, limits, path)
         self._limits = limits
         self.scheduler = Scheduler(limits.running, premium_first=limits.premium_first)
-        self._workers = Workers(path, limits)
+        self._workers = Workers(worker.__name__, path, limits)
         self._watches = Watches(path, self.door, self.scheduler, limits)
 
     def application(self) -> Starlette:

@@ -1,16 +1,7 @@
-"""A process that answers queries for the service, which can limit its memory and end it.
-
-It reads requests on standard input and writes frames on standard output: a length, a kind, bytes.
-"""
+"""A process that answers queries for the service."""
 
 import itertools
-import os
-import resource
-import signal
-import struct
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,22 +10,18 @@ import numpy as np
 
 from empress.core import wire
 from empress.core.box import Region
-from empress.core.errors import Failure, UsageError
+from empress.core.errors import UsageError
 from empress.core.table import Table
 from empress.core.text import json_value, size_text
 from empress.query import request, sql
-from empress.remote import tables
-from empress.remote.messages import Ask, Explain, RefusedError, Sql, Stream, Text
+from empress.remote import confined, tables
+from empress.remote.messages import PRIVATE_COLUMNS, Ask, Explain, RefusedError, Sql, Stream, Text
 from empress.remote.shelf import Shelf
-
-FRAME = struct.Struct("<Qc")
-MORE, LAST, FAILED = b"m", b"l", b"f"
 
 Request = Ask | Stream | Explain | Sql | Text
 
 _SHORT_ROWS = 2000
 _ROWS_A_FRAME = 10_000
-_PRIVATE = {"source"}  # paths on the server
 
 
 def answer(shelf: Shelf, asked: Request, max_result_bytes: int) -> Iterator[bytes]:
@@ -88,7 +75,7 @@ def _answer_text(shelf: Shelf, asked: Text, max_result_bytes: int) -> Iterator[b
 
 
 def _chosen(table: Table, names: tuple[str, ...], rows: Any, max_result_bytes: int) -> Table:
-    if private := _PRIVATE.intersection(set(names) - set(table.columns)):
+    if private := PRIVATE_COLUMNS.intersection(set(names) - set(table.columns)):
         raise UsageError(f'the column "{private.pop()}" stays on the server')
     chosen = table if rows is None else table[slice(*rows)]
     for size_bytes in itertools.accumulate(chosen[name].nbytes for name in names):
@@ -107,7 +94,7 @@ def _check_size(size_bytes: int, max_result_bytes: int) -> None:
 def _encoded(
     table: Table, names: tuple[str, ...] | None, rows: Any, max_result_bytes: int
 ) -> bytes:
-    hidden = tuple(name for name in table.hidden if name not in _PRIVATE)
+    hidden = tuple(name for name in table.hidden if name not in PRIVATE_COLUMNS)
     names = table.columns + hidden if names is None else names
     chosen = _chosen(table, names, rows, max_result_bytes)
     notes = {
@@ -121,48 +108,10 @@ def _encoded(
     return data
 
 
-def _failure(error: Exception, max_memory_bytes: int) -> Failure:
-    if isinstance(error, MemoryError) or "Out of Memory" in str(error):
-        limit = size_text(max_memory_bytes)
-        return Failure.of(RefusedError(f"the query needs more than the server's limit of {limit}"))
-    if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | RecursionError):
-        return Failure.of(UsageError(f"the request cannot be read: {error}"))
-    return Failure.of(error)
-
-
-def _end_with(parent: int) -> None:
-    """A service that was killed cannot end a query that would run for hours."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
-
-
 def main(path: str, max_result_bytes: int, max_memory_bytes: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides when its workers end
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-    if (allowed_bytes := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
-        max_memory_bytes = min(max_memory_bytes, allowed_bytes)  # a login node may allow less
-    resource.setrlimit(resource.RLIMIT_DATA, (max_memory_bytes, max_memory_bytes))
-    source, sink = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # nothing that a library prints can pass for a frame
-
-    def send(kind: bytes, data: bytes) -> None:
-        sink.writelines([FRAME.pack(len(data), kind), data])
-        sink.flush()
-
     shelf = Shelf(path)
     tables.encode({"": np.zeros(1)}, {})  # Arrow's late imports must not count as a query's time
-    send(LAST, b"")
-    while header := source.read(FRAME.size):
-        data = source.read(FRAME.unpack(header)[0])
-        try:
-            for frame in answer(shelf, wire.decode(data, Request), max_result_bytes):
-                send(MORE, frame)
-        except Exception as error:
-            send(FAILED, wire.encode(_failure(error, max_memory_bytes)))
-        else:
-            send(LAST, b"")
+    confined.serve(Request, lambda asked: answer(shelf, asked, max_result_bytes), max_memory_bytes)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,9 @@ from collections.abc import AsyncGenerator
 
 from empress.core import wire
 from empress.core.errors import Failure
-from empress.remote import worker
+from empress.remote.confined import FAILED, FRAME, LAST
 from empress.remote.limits import Limits
 from empress.remote.messages import RefusedError, error_of
-from empress.remote.worker import FAILED, FRAME, LAST
 
 _Process = asyncio.subprocess.Process
 
@@ -25,7 +24,9 @@ _ONE_THREAD = {
 
 
 class Workers:
-    def __init__(self, path: str, limits: Limits) -> None:
+    def __init__(self, module: str, path: str, limits: Limits) -> None:
+        """Each process runs `module`, on the store at `path`."""
+        self._module = module
         self._path = path
         self._limits = limits
         self._idle: list[_Process] = []
@@ -84,7 +85,7 @@ class Workers:
     async def _spawn(self) -> _Process:
         sizes = self._limits.result_bytes, self._limits.memory_bytes
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", worker.__name__, self._path, *map(str, sizes)),
+            *(sys.executable, "-P", "-m", self._module, self._path, *map(str, sizes)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},

@@ -11,7 +11,7 @@ import pytest
 
 import empress
 from empress.cli.main import main
-from empress.remote import link
+from empress.remote import link, pulling
 from empress.storage.purged import PurgedError
 from tests.model import History, assert_same, check_queries, check_reads
 from tests.query.test_model import ACTIONS
@@ -219,3 +219,23 @@ def test_one_rank_of_a_job_pulls_hits_by_itself(server, writer, path):
     command = ["mpiexec", "-n", "2", sys.executable, "-c", script, *arguments]
     subprocess.run(command, check=True, timeout=60)
     assert empress.open(path)[writer.name].chunks()["max"].tolist() == [4, 5]
+
+
+def test_a_pull_that_another_overtakes_says_so_and_the_copy_is_whole(pull, path, monkeypatch):
+    install = pulling._install
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        pull("large")
+        install(*arguments)
+
+    monkeypatch.setattr(pulling, "_install", overtaken)
+    with pytest.raises(empress.ConflictError, match="another pull"):
+        pull("large")
+    assert pull("large") == 0
+    assert np.array_equal(empress.open(path)["large"].read("x"), LARGE)
+
+
+def test_a_misspelt_option_of_a_url_gets_a_suggestion(server):
+    with pytest.raises(empress.NotFoundError, match='did you mean "connections"'):
+        empress.open(server.url, token=server.token, conections=2)

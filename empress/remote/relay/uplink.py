@@ -37,8 +37,7 @@ class Uplink:
         self.source = source
         self.http = httpx.AsyncClient(
             headers={"authorization": f"Bearer {source.token}", "accept-encoding": "identity"},
-            # Other relays may use TLS where the source does not. This URL is never opened.
-            verify=_link_to(source, "https://localhost")._trust(),
+            verify=source.tls_context(),  # other relays may use TLS where the source does not
             timeout=httpx.Timeout(SILENCE_S, pool=None),
             limits=httpx.Limits(max_connections=None),
             trust_env=False,  # a proxy from the environment would see the token

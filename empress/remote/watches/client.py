@@ -15,7 +15,7 @@ from empress.core.errors import UsageError
 from empress.live import follow
 from empress.live.events import Event
 from empress.live.place import Place
-from empress.live.standing import _SQL, standing
+from empress.live.standing import is_sql, standing
 from empress.live.watching import seconds
 from empress.query import request
 from empress.remote.hits import table_of
@@ -81,7 +81,7 @@ def watch(
 def profile_of(
     text: str, params: Mapping[str, Any] | None, run: str | None, extra: Any = None, **options: Any
 ) -> Profile:
-    if not (isinstance(text, str) and _SQL.match(text)) or "name" in options:
+    if not is_sql(text) or "name" in options:
         query = standing(text, params, one_run=run is not None, **options).query
         return Profile(run, query, extra=extra)
     window, only_new = options.pop("window", None), bool(options.pop("only_new", False))
@@ -100,9 +100,9 @@ def _position(since: follow.Since, start: Start) -> Position:
         return dict(start.heads)
     if not isinstance(since, Mapping):
         runs = start.heads if start.run is None else [start.run]
-        since = dict.fromkeys(runs, follow._number(since))
+        since = dict.fromkeys(runs, follow.sequence_number(since))
     return {
-        run: Mark(follow._number(seq), start.heads.get(run, Mark()).identity)
+        run: Mark(follow.sequence_number(seq), start.heads.get(run, Mark()).identity)
         for run, seq in since.items()
         if start.run in (None, run)
     }

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import sys
 from collections.abc import AsyncGenerator
 
 from starlette.requests import Request
@@ -11,7 +9,6 @@ from starlette.routing import Route
 
 from empress.core import wire
 from empress.core.errors import EmpressError
-from empress.remote import workers
 from empress.remote.door import Door, Reply, unless_gone
 from empress.remote.limits import Limits
 from empress.remote.messages import BINARY
@@ -20,31 +17,13 @@ from empress.remote.scheduler import Scheduler
 from empress.remote.watches import beating, worker
 from empress.remote.watches.frames import End, Frame, Profile, Record, Splitter, Watching
 from empress.remote.watches.heads import Lookout, start
-
-
-class _Workers(workers.Workers):
-    async def _spawn(self) -> asyncio.subprocess.Process:
-        sizes = self._limits.result_bytes, self._limits.memory_bytes
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", worker.__name__, self._path, *map(str, sizes)),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            env=os.environ | workers._ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            limit=2**20,
-        )
-        self._all = {each for each in self._all if each.returncode is None} | {process}
-        try:
-            await workers._frame(process)
-        except BaseException:
-            await workers._end(process)
-            raise
-        return process
+from empress.remote.workers import Workers
 
 
 class Watches:
     def __init__(self, path: str, door: Door, scheduler: Scheduler, limits: Limits) -> None:
         self._path, self._door, self._scheduler = path, door, scheduler
-        self._workers = _Workers(path, limits)
+        self._workers = Workers(worker.__name__, path, limits)
         self._free_workers = asyncio.Semaphore(min(limits.running, limits.workers))
         self._lookout = Lookout(path)
         self._registry = Registry(door)

@@ -4,11 +4,7 @@ It takes a watch a short way on and is then free for another, so a few serve any
 """
 
 import functools
-import os
-import resource
-import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 
@@ -22,10 +18,10 @@ from empress.live.events import Event
 from empress.live.filters import Filter
 from empress.live.follow import Follower
 from empress.live.standing import Matcher, Standing, replay
-from empress.remote.messages import RefusedError
+from empress.remote import confined
+from empress.remote.messages import PRIVATE_COLUMNS, RefusedError
 from empress.remote.watches.frames import End, Frame, Mark, Position, Profile, Record, framed
 from empress.remote.watches.heads import look
-from empress.remote.worker import _PRIVATE, FAILED, FRAME, LAST, MORE, _end_with, _failure
 
 _TURN_S = 0.25
 _TURN_BYTES = 2**20
@@ -75,9 +71,7 @@ def take(path: str, turn: Turn, max_result_bytes: int) -> Iterator[Frame]:
 
 
 def _has_ended(follower: Follower, query: Standing) -> bool:
-    if follower.run is None or (snapshot := follower.snapshot(follower.run)) is None:
-        return False
-    if snapshot.state.writer is not None or follower.is_behind():
+    if follower.run is None or (snapshot := follower.final_snapshot()) is None:
         return False
     if not snapshot.state.is_deleted:
         try:
@@ -92,7 +86,7 @@ def _has_ended(follower: Follower, query: Standing) -> bool:
 
 def _encoded(event: Event, max_result_bytes: int) -> bytes:
     rows = event.rows
-    hidden = tuple(name for name in rows.hidden if name not in _PRIVATE)
+    hidden = tuple(name for name in rows.hidden if name not in PRIVATE_COLUMNS)
     public = type(rows)(rows.columns, len(rows), rows.__getitem__, hidden)
     if len(data := replace(event, rows=public).to_bytes()) > max_result_bytes:
         raise RefusedError(
@@ -103,29 +97,10 @@ def _encoded(event: Event, max_result_bytes: int) -> bytes:
 
 
 def main(path: str, max_result_bytes: int, max_memory_bytes: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides when its workers end
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-    if (allowed_bytes := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
-        max_memory_bytes = min(max_memory_bytes, allowed_bytes)  # a login node may allow less
-    resource.setrlimit(resource.RLIMIT_DATA, (max_memory_bytes, max_memory_bytes))
-    source, sink = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # nothing that a library prints can pass for a frame
+    def answer(turn: Turn) -> Iterator[bytes]:
+        return map(framed, take(path, turn, max_result_bytes))
 
-    def send(kind: bytes, data: bytes) -> None:
-        sink.writelines([FRAME.pack(len(data), kind), data])
-        sink.flush()
-
-    send(LAST, b"")
-    while header := source.read(FRAME.size):
-        data = source.read(FRAME.unpack(header)[0])
-        try:
-            for frame in take(path, wire.decode(data, Turn), max_result_bytes):
-                send(MORE, framed(frame))
-        except Exception as error:
-            send(FAILED, wire.encode(_failure(error, max_memory_bytes)))
-        else:
-            send(LAST, b"")
+    confined.serve(Turn, answer, max_memory_bytes)
 
 
 if __name__ == "__main__":
