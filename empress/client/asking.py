@@ -24,6 +24,7 @@ from empress.query.mosaic import Mosaic
 from empress.query.patchwork import Patchwork, is_patchwork
 from empress.query.reader import FileReader
 from empress.query.request import Query
+from empress.query.route import Route
 from empress.query.rows import Part
 from empress.query.scan import Scan, tag_scan
 from empress.server.desk import ANSWERS, DESK, Answer, Ask, Desk, Shipment
@@ -273,7 +274,7 @@ class ServerReader:
         if is_patchwork(found):
             found = Patchwork(found, cover.box, itemsize, cover.step)
         else:
-            found = Mosaic(found, len(cover.box.start), itemsize)
+            found = Route(Mosaic(found, len(cover.box.start), itemsize), cover.box)
         return read_box(wanted.var, cover, found, out, fill, self.local.files)
 
     def close(self) -> None:
@@ -313,8 +314,8 @@ class ServerReader:
             runs = self.names() if request.run is None else [request.run]
             finders = [_FanOut(self._servers, self.snapshot(run)) for run in runs]
             if isinstance(request, Wanted):
-                cover, mosaic = Covers(finders[0]).cover(request)
-                return [wire.encode(_Reply.of(mosaic.chunks, cover))] * count
+                cover, route = Covers(finders[0]).cover(request)
+                return [wire.encode(_Reply.of(route.chunks, cover))] * count
             is_search = request.subject == "cells"
             found = (
                 list(cells.plan(request, finders)) if is_search else engine.answer(request, finders)

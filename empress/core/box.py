@@ -80,6 +80,7 @@ class Axis(msgspec.Struct, frozen=True, array_like=True):
 
 
 _WHOLE_AXIS = Axis()
+_ONLY_SLICES = {slice}
 
 
 class Interval(msgspec.Struct, frozen=True, array_like=True):
@@ -109,6 +110,8 @@ class Region(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, box: Any) -> "Region":
+        if type(box) is tuple and _ONLY_SLICES.issuperset(map(type, box)):
+            return cls(tuple(map(_axis, box)))
         if box is None:
             return cls()
         if isinstance(box, Region):
@@ -237,10 +240,13 @@ def _axis(item: Any) -> Axis:
     if not isinstance(item, slice):
         index = _coordinate(item)
         return Axis(index, index + 1, dropped=True)
+    start, stop = item.start, item.stop
+    if type(start) is type(stop) is int and item.step is None and 0 <= start <= stop < HIGHEST:
+        return Axis(start, stop)  # the usual case, in a third of the time
     if item.step not in (None, 1):
         raise UsageError(f"a box takes no stride, but has {item}; read the box, then stride that")
-    start = None if item.start is None else _coordinate(item.start)
-    stop = None if item.stop is None else _coordinate(item.stop)
+    start = None if start is None else _coordinate(start)
+    stop = None if stop is None else _coordinate(stop)
     if start is not None and stop is not None and start > stop >= 0:
         raise UsageError(f"the slice {start}:{stop} of a box starts beyond its stop")
     return Axis(start, stop)

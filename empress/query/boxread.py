@@ -14,19 +14,19 @@ from empress.core.text import size_text
 from empress.core.variable import checked_fill
 from empress.query.cover import Cover
 from empress.query.gather import gather
-from empress.query.mosaic import Mosaic
 from empress.query.patchwork import Patchwork
+from empress.query.route import Route
 from empress.storage.datareader import OpenFiles
 
 
 def read_box(
-    var: str, cover: Cover, mosaic: Mosaic | Patchwork, out: Any, fill: Any, files: OpenFiles
+    var: str, cover: Cover, route: Route | Patchwork, out: Any, fill: Any, files: OpenFiles
 ) -> Array:
     def assemble(target: Array, fill: Any) -> Array | None:
-        if isinstance(mosaic, Patchwork):  # stitched, so every cell has a value
-            mosaic.paint(target, files)
+        if isinstance(route, Patchwork):  # stitched, so every cell has a value
+            route.paint(target, files)
             return None
-        return gather(mosaic, cover.box, target, fill, f'"{var}" at step {cover.step}', files)
+        return gather(route, target, fill, f'"{var}" at step {cover.step}', files)
 
     return assembled(var, cover, out, fill, assemble)
 

@@ -17,6 +17,7 @@ from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.patchwork import Patchwork
 from empress.query.read import not_stored
 from empress.query.request import TIME_TOLERANCE, step_number, time_value
+from empress.query.route import Route
 from empress.query.scan import Finder, Scan
 from empress.storage.snapshot import Snapshot
 
@@ -63,17 +64,27 @@ class _Held(NamedTuple):
 
 
 class Covers:
-    """Plans the reads of one snapshot, and remembers the steps that were read last."""
+    """Plans the reads of one snapshot, and remembers the steps and boxes that were read last."""
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._held: dict[tuple[str, int | None, float | None], _Held] = {}
         self._held_chunks = 0
-        self._patchworks: dict[tuple[str, int, Box], Patchwork] = {}
-        self._held_pieces = 0
+        self._plans: dict[Wanted, tuple[Cover, Route | Patchwork]] = {}
+        self._planned_pieces = 0
 
-    def cover(self, wanted: Wanted) -> tuple[Cover, Mosaic | Patchwork]:
-        """With the chunks of the step; or for a stitched variable, the pieces of the box."""
+    def cover(self, wanted: Wanted) -> tuple[Cover, Route | Patchwork]:
+        """With the route to its chunks; or for a stitched variable, with its pieces."""
+        if (plan := self._plans.get(wanted)) is None:
+            plan = self._plan(wanted)
+            if (count := 32 + len(plan[1])) + self._planned_pieces > _HELD_PIECES:
+                self._plans, self._planned_pieces = {}, 0
+            if count <= _HELD_PIECES:
+                self._plans[wanted] = plan
+                self._planned_pieces += count
+        return plan
+
+    def _plan(self, wanted: Wanted) -> tuple[Cover, Route | Patchwork]:
         var = wanted.var
         held = self._held.get((var, wanted.step, wanted.time)) or self._hold(wanted)
         variable, shaped = held.variable, held.variable.shape is not None
@@ -84,21 +95,14 @@ class Covers:
             return Cover(held.step, variable.dtype, box, shape), self._patchwork(var, held, box)
         box, shape = region.selection(var, held.bounds, shaped)
         mosaic = held.mosaic or _mosaic(self._chunks(var, held.commit, Region.of(box)), variable)
-        return Cover(held.step, variable.dtype, box, shape), mosaic
+        return Cover(held.step, variable.dtype, box, shape), Route(mosaic, box)
 
     def _patchwork(self, var: str, held: _Held, box: Box) -> Patchwork:
-        if (found := self._patchworks.get(key := (var, held.commit, box))) is None:
-            state = self._finder.snapshot.state
-            layers = state.stitched[var].up_to(held.commit).commits
-            fill = state.definitions[var].fill_value
-            pieces = stitched.pieces(self._finder, var, layers, box, fill, overlapping=True)
-            found = Patchwork(pieces, box, fill.itemsize, held.step)
-            if (count := 32 + len(pieces)) + self._held_pieces > _HELD_PIECES:
-                self._patchworks, self._held_pieces = {}, 0
-            if count <= _HELD_PIECES:
-                self._patchworks[key] = found
-                self._held_pieces += count
-        return found
+        state = self._finder.snapshot.state
+        layers = state.stitched[var].up_to(held.commit).commits
+        fill = state.definitions[var].fill_value
+        pieces = stitched.pieces(self._finder, var, layers, box, fill, overlapping=True)
+        return Patchwork(pieces, box, fill.itemsize, held.step)
 
     def _hold(self, wanted: Wanted) -> _Held:
         snapshot, var = self._finder.snapshot, wanted.var
@@ -111,6 +115,7 @@ class Covers:
             mosaic = _mosaic(chunks, variable)
         if (count := 32 + (len(mosaic.chunks) if mosaic else 0)) + self._held_chunks > _HELD_CHUNKS:
             self._held, self._held_chunks = {}, 0
+            self._plans, self._planned_pieces = {}, 0  # their routes hold the mosaics
         step = snapshot.commit(commit).step
         assert step is not None
         held = _Held(commit, step, variable, bounds(self._finder, var, variable, commit), mosaic)

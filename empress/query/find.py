@@ -22,6 +22,7 @@ from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
 from empress.query.ordering import ordered
 from empress.query.patchwork import Patchwork, is_patchwork
 from empress.query.request import Query
+from empress.query.route import Route
 from empress.storage.datareader import OpenFiles
 
 _OWN_COLUMNS = ("run", "step", "index")
@@ -176,7 +177,7 @@ class Search:
             mosaic, own = Mosaic(chunks[own], values.ndim, values.itemsize), np.arange(len(own))
         elif mosaic is None or mosaic.chunks is not chunks:
             mosaic = self._mosaics[var] = Mosaic(chunks, values.ndim, values.itemsize)
-        unknown = gather_known(mosaic, own, box, values, self._files)
+        unknown = gather_known(Route(mosaic, box, own), values, self._files)
         cells = values.size if unknown is None else values.size - int(unknown.sum())
         self._tally.add((probe.run, probe.step), var, rows[var], cells * values.itemsize)
         return values, unknown

@@ -1,8 +1,8 @@
 """Assembling any box from the chunks that it crosses, however the writers cut the variable.
 
-Whole chunks are read and checked, on several threads where cores are free. Parts of chunks are
-copied out of a memory map, which for a thin slice touches only the pages that hold it. A map is
-a poor way to wait for a disk, so cold pages are requested beforehand.
+Whole chunks are read and checked. Parts of chunks are copied out of a memory map, which for a thin
+slice touches only the pages that hold it. A map is a poor way to wait for a disk, so cold pages
+are requested beforehand. Large copies are shared among threads where cores are free.
 """
 
 import functools
@@ -23,28 +23,25 @@ from empress.core.stats import pieces
 from empress.query import read, threads
 from empress.query.mosaic import Cut, Mosaic
 from empress.query.read import SLAB_BYTES
+from empress.query.route import Route, Window, windows
 from empress.storage.datareader import WINDOW_BYTES, DataFile, OpenFiles
 from empress.storage.schema import FOREIGN
 
-_AROUND_BYTES = 2**16  # what the kernel maps along with a page that is touched
 _GAP_BYTES = 16384  # reading through a gap this small is cheaper than another request
 _THREADED_BYTES = 2 * 2**20
 _THREADED_CHUNK_BYTES = 32 * 1024  # smaller ones keep the interpreter busy, which threads share
 
 
-def gather(
-    mosaic: Mosaic, box: Box, out: Array, fill: Any, what: str, files: OpenFiles
-) -> Array | None:
-    """Fill `out` with `box`. Returns a mask if some cells are masked and there is no `fill`."""
-    if not out.size:
-        return None
-    rows = mosaic.crossed(box)
-    if fill is not None and overlap.covered_cells(mosaic.boxes.take(rows), box) < out.size:
+def gather(route: Route, out: Array, fill: Any, what: str, files: OpenFiles) -> Array | None:
+    """Fill `out` with the box. Returns a mask if some cells are masked and there is no `fill`."""
+    mosaic, box = route.mosaic, route.box
+    if fill is not None and overlap.covered_cells(mosaic.boxes.take(route.rows), box) < out.size:
         out[...] = fill
     mask = np.zeros(out.shape, bool) if mosaic.has_masks else None
-    if _copy(mosaic, rows, box, out, mask, files) < out.size and fill is None:
+    if _copy(route, out, mask, files) < out.size and fill is None:
+        gap = overlap.find_gap(mosaic.boxes.take(route.rows), box)
         raise UnwrittenError(
-            f"nobody wrote the cells {overlap.find_gap(mosaic.boxes.take(rows), box)} of {what}; "
+            f"nobody wrote the cells {gap} of {what}; "
             "read a box without them, or pass fill=... to stand in for them"
         )
     if mask is not None and fill is not None:
@@ -53,73 +50,59 @@ def gather(
     return mask
 
 
-def gather_known(
-    mosaic: Mosaic, rows: Array, box: Box, out: Array, files: OpenFiles
-) -> Array | None:
-    """Fill `out` with what `rows` hold of `box`. Returns a mask of the cells without a value."""
-    unknown = np.zeros(out.shape, bool) if mosaic.has_masks else None
-    if _copy(mosaic, rows, box, out, unknown, files) == out.size:
+def gather_known(route: Route, out: Array, files: OpenFiles) -> Array | None:
+    """Fill `out` with what the chunks hold of the box. Returns a mask of cells without a value."""
+    unknown = np.zeros(out.shape, bool) if route.mosaic.has_masks else None
+    if _copy(route, out, unknown, files) == out.size:
         return unknown
     gaps = np.ones(out.shape, bool)
-    for *_, target in itertools.chain.from_iterable(mosaic.cuts(rows, box)):
+    for *_, target in itertools.chain.from_iterable(route.mosaic.cuts(route.rows, route.box)):
         gaps[target] = False
     out[gaps] = 0
     return gaps if unknown is None else gaps | unknown
 
 
-def _copy(mosaic: Mosaic, rows: Array, box: Box, out: Array, mask: Any, files: OpenFiles) -> int:
+def _copy(route: Route, out: Array, mask: Any, files: OpenFiles) -> int:
     """Returns how many cells the chunks had for the box."""
     cells = 0
-    for cuts in mosaic.cuts(rows, box):
-        cells += sum(map(math.prod, map(_extent, cuts)))
-        for source, own in _by_source(mosaic, cuts).items():
-            with files.using(source) as file:
-                parts, wholes = [], []
-                for cut in own:
-                    if not mosaic.is_plain[cut[0]]:
-                        _copy_special(file, mosaic, Cut(*cut), box, out, mask)
-                    elif cut[2] == mosaic.sizes[cut[0]]:
-                        wholes.append(cut)
-                    else:
-                        parts.append(cut)
-                if parts:
-                    _copy_parts(file, parts, out)
-                if wholes:
-                    _copy_wholes(file, mosaic, wholes, out)
+    for visit in route.visits():
+        cells += visit.cells
+        with files.using(visit.source) as file:
+            for window in visit.windows:
+                _copy_window(file, window, out)
+            if visit.runs:
+                _copy_wholes(file, route.mosaic, visit.runs, out)
+            for cut in visit.specials:
+                _copy_special(file, route.mosaic, cut, route.box, out, mask)
     return cells
 
 
-_first, _extent = operator.itemgetter(1), operator.itemgetter(2)
+def _is_worth_threads(size_bytes: int, chunks: int) -> bool:
+    return size_bytes >= max(_THREADED_BYTES, _THREADED_CHUNK_BYTES * chunks)
 
 
-def _by_source(mosaic: Mosaic, cuts: list[Cut]) -> dict[str, list[Cut]]:
-    if mosaic.chunks["source"].strides[0] == 0:
-        return {mosaic.sources[0]: cuts}
-    found: dict[str, list[Cut]] = {}
-    for cut in cuts:
-        found.setdefault(mosaic.sources[cut[0]], []).append(cut)
-    return found
+def _copy_window(file: DataFile, window: Window, out: Array) -> None:
+    cuts = window.cuts
+    if file.touch(window.granules) and not file.is_cached(cuts[len(cuts) // 2][1]):
+        file.request(_runs_of_bytes(cuts, out.itemsize))
+    if out.nbytes >= _THREADED_BYTES and _is_worth_threads(
+        sum([math.prod(cut[3]) for cut in cuts]) * out.itemsize, len(cuts)
+    ):
+        threads.share(functools.partial(_copy_parts, file.mapped(), out), cuts, in_order=False)
+    else:
+        _copy_parts(file.mapped(), out, cuts)
 
 
-def _copy_parts(file: DataFile, cuts: list[Cut], out: Array) -> None:
-    dtype, mapped = out.dtype, file.mapped()
-    if new := [cut for cut in cuts if (cut[1], *cut[2]) not in file.touched]:
-        span_bytes = sum([_span_bytes(cut, dtype.itemsize) + _AROUND_BYTES for cut in new])
-        if span_bytes > WINDOW_BYTES:
-            for half in _halves(cuts):
-                _copy_parts(file, half, out)
-            return
-        file.touch([(cut[1], *cut[2]) for cut in new], span_bytes)
-        if not file.is_cached(new[len(new) // 2][1]):
-            file.request(_runs_of_bytes(new, dtype.itemsize))
-    for _, first, extent, strides, target in cuts:
+def _copy_parts(mapped: Any, out: Array, cuts: Iterable[Cut]) -> None:
+    dtype = out.dtype
+    for _, first, _, extent, strides, target in cuts:
         out[target] = np.ndarray(extent, dtype, mapped, first, strides)
 
 
 def _runs_of_bytes(cuts: list[Cut], itemsize: int) -> Iterator[list[int]]:
     """Where the cuts' bytes lie, with small gaps filled."""
     runs = []
-    for _, first, extent, strides, _ in cuts:
+    for _, first, _, extent, strides, _ in cuts:
         firsts, run_bytes = [first], itemsize
         for stride, count in sorted(zip(strides, extent, strict=True)):
             if len(firsts) == 1 and stride - run_bytes <= _GAP_BYTES:
@@ -136,67 +119,28 @@ def _runs_of_bytes(cuts: list[Cut], itemsize: int) -> Iterator[list[int]]:
     yield current
 
 
-def _span_bytes(cut: Cut, itemsize: int) -> int:
-    return sum(map(operator.mul, cut[2], cut[3])) - sum(cut[3]) + itemsize
-
-
-def _halves(cuts: list[Cut]) -> Iterator[list[Cut]]:
-    """Half of the cuts at a time; or of a single one, along its slowest axis."""
-    if len(cuts) > 1:
-        yield from (cuts[: len(cuts) // 2], cuts[len(cuts) // 2 :])
-        return
-    row, first, extent, strides, target = cuts[0]
-    axis = max(range(len(extent)), key=lambda axis: (extent[axis] > 1, strides[axis]))
-    for low, high in itertools.pairwise((0, extent[axis] // 2, extent[axis])):
-        part = slice(target[axis].start + low, target[axis].start + high)
-        shorter = [*extent[:axis], high - low, *extent[axis + 1 :]]
-        yield [
-            Cut(
-                row,
-                first + low * strides[axis],
-                shorter,
-                strides,
-                (*target[:axis], part, *target[axis + 1 :]),
-            )
-        ]
-
-
-def _copy_wholes(file: DataFile, mosaic: Mosaic, cuts: list[Cut], out: Array) -> None:
-    """Neighbours in the file come in one read, which then stays in the cache for check and copy."""
-    runs: list[tuple[list[Cut], list[int]]] = []
-    total_bytes = end = 0
-    for cut in sorted(cuts, key=_first):
-        size_bytes = math.prod(cut[2]) * out.itemsize
-        if not runs or cut[1] != end or end + size_bytes - runs[-1][0][0][1] > SLAB_BYTES // 2:
-            runs.append(([], []))
-        runs[-1][0].append(cut)
-        runs[-1][1].append(size_bytes)
-        total_bytes, end = total_bytes + size_bytes, cut[1] + size_bytes
+def _copy_wholes(file: DataFile, mosaic: Mosaic, runs: list[list[Cut]], out: Array) -> None:
     copy = functools.partial(_copy_runs, file, mosaic, out)
-    if total_bytes >= max(_THREADED_BYTES, _THREADED_CHUNK_BYTES * len(cuts)):
+    if _is_worth_threads(sum([run[-1][2] - run[0][1] for run in runs]), sum(map(len, runs))):
         # A disk is fastest in order. Memory is when threads keep off each other's pages.
-        threads.share(copy, runs, in_order=not file.is_cached(runs[-1][0][0][1]))
+        threads.share(copy, runs, in_order=not file.is_cached(runs[-1][0][1]))
     else:
         copy(runs)
 
 
-def _copy_runs(
-    file: DataFile, mosaic: Mosaic, out: Array, runs: Iterable[tuple[list[Cut], list[int]]]
-) -> None:
+def _copy_runs(file: DataFile, mosaic: Mosaic, out: Array, runs: Iterable[list[Cut]]) -> None:
     checksums = mosaic.chunks.values("checksum")
-    landing = threads.scratch(SLAB_BYTES)
-    view = landing.data
-    for cuts, sizes in runs:
-        if sum(sizes) > SLAB_BYTES:
-            read.fill_whole(file, mosaic.location(cuts[0][0]), out[cuts[0][4]])
+    landing = threads.scratch(SLAB_BYTES).data
+    for run in runs:
+        base = run[0][1]
+        if (size_bytes := run[-1][2] - base) > SLAB_BYTES:
+            read.fill_whole(file, mosaic.location(run[0][0]), out[run[0][5]])
             continue
-        file.read_into(landing[: sum(sizes)], cuts[0][1])
-        at = 0
-        for (row, _, extent, strides, target), size_bytes in zip(cuts, sizes, strict=True):
-            if xxh3_64_intdigest(view[at : at + size_bytes]) != checksums[row]:
+        file.read_bytes(landing[:size_bytes], base)
+        for row, first, end, extent, strides, target in run:
+            if xxh3_64_intdigest(landing[first - base : end - base]) != checksums[row]:
                 raise mosaic.location(row).corrupt(file)
-            out[target] = np.ndarray(extent, out.dtype, landing, at, strides)
-            at += size_bytes
+            out[target] = np.ndarray(extent, out.dtype, landing, first - base, strides)
 
 
 def _copy_special(
@@ -217,8 +161,11 @@ def _copy_special(
             cells = tuple(slice(a + s.start, a + s.stop) for a, s in zip(low, slab, strict=True))
             out[cut.target][slab] = read.decoded(file, chunk, cells)
     else:
-        _copy_parts(file, [cut], out)
+        for window in windows([cut]):
+            _copy_window(file, window, out)
     if chunk.mask_offset:
         strides = [stride // out.itemsize for stride in cut.strides]
         first = chunk.mask_offset + sum(map(operator.mul, low, strides))
-        _copy_parts(file, [cut._replace(first=first, strides=strides)], mask)
+        end = first + (cut.end - cut.first) // out.itemsize
+        for window in windows([cut._replace(first=first, end=end, strides=strides)]):
+            _copy_window(file, window, mask)

@@ -17,6 +17,7 @@ from empress.query import threads
 from empress.query.gather import gather
 from empress.query.mosaic import Mosaic
 from empress.query.read import SLAB_BYTES, Location
+from empress.query.route import Route
 from empress.storage.datareader import DataFile, OpenFiles, Source
 
 _THIN_BYTES = 2**17  # beyond so many needless bytes, a map is cheaper than a read
@@ -55,6 +56,9 @@ class Patchwork:
             for (_, source), own in itertools.groupby(cuts, operator.itemgetter(0))
         ]
 
+    def __len__(self) -> int:
+        return len(self.chunks)
+
     def paint(self, out: Array, files: OpenFiles) -> None:
         scratch = threads.scratch(SLAB_BYTES)
         for source, cuts in self._by_file:
@@ -79,7 +83,8 @@ class Patchwork:
     def _gather(self, row: int, part: Array, files: OpenFiles) -> None:
         """A piece that is large, thin or compressed: the ordinary read knows best."""
         box = Box(self._low[row].tolist(), self._high[row].tolist())
-        gather(Mosaic(self._block(row), part.ndim, part.itemsize), box, part, None, "", files)
+        mosaic = Mosaic(self._block(row), part.ndim, part.itemsize)
+        gather(Route(mosaic, box), part, None, "", files)
 
     def _block(self, row: int) -> Table:
         """The chunk that a piece was cut from."""

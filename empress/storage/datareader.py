@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,9 +20,11 @@ from empress.storage.hdf5 import SUPERBLOCK_BYTES
 WINDOW_BYTES = 12 * 2**20
 """How much of a file should be read through its map at once."""
 
+GRANULE_BYTES = 2**16
+"""What the kernel maps along with a page that is touched."""
+
 _OPEN_FILES = 4
 _HOLDERS = 3
-_MAX_TOUCHED = 2**14
 _ADVICE_BYTES = 2**19  # the kernel ignores most of a longer request to read ahead
 _BUILT_IN_FILTERS = 256  # HDF5 numbers its own filters below this
 
@@ -47,9 +49,8 @@ class DataFile:
 
     def __init__(self, source: Source) -> None:
         self.path = source.path
-        self.touched: set[Hashable] = set()
-        """The parts that have been read through the map since its pages were last released."""
-        self.touched_bytes = 0
+        self.touched: set[int] = set()
+        """The granules that have been read through the map since its pages were last released."""
         self._descriptor = -1
         self._map: mmap.mmap | None = None
         self._library: Any = None
@@ -97,7 +98,9 @@ class DataFile:
 
     def read_into(self, target: Array, offset: int) -> None:
         """Fill a C-contiguous array."""
-        view = memoryview(target.reshape(-1).view(np.uint8))  # type: ignore[arg-type]
+        self.read_bytes(target.reshape(-1).view(np.uint8).data, offset)
+
+    def read_bytes(self, view: memoryview, offset: int) -> None:
         while view:
             count = os.preadv(self._descriptor, [view], offset)
             if not count:
@@ -109,17 +112,19 @@ class DataFile:
             self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         return self._map
 
-    def touch(self, parts: Iterable[Hashable], span_bytes: int) -> None:
-        """Mapped pages count as this process's memory, so only so many stay mapped."""
-        if self.touched_bytes + span_bytes > 2 * WINDOW_BYTES or len(self.touched) > _MAX_TOUCHED:
+    def touch(self, granules: set[int]) -> bool:
+        """Whether any is new. Mapped pages count as this process's memory, so few stay mapped."""
+        if not (new := granules - self.touched):
+            return False
+        if (len(self.touched) + len(new)) * GRANULE_BYTES > 2 * WINDOW_BYTES:
             self.release()
-        self.touched.update(parts)
-        self.touched_bytes += span_bytes
+        self.touched |= granules
+        return True
 
     def release(self) -> None:
         if self.touched:
             self.mapped().madvise(mmap.MADV_DONTNEED)
-            self.touched, self.touched_bytes = set(), 0
+            self.touched = set()
 
     def request(self, runs: Iterable[Sequence[int]]) -> None:
         """Ask for ranges of bytes without waiting, so that the disk works on many at once."""
@@ -179,22 +184,26 @@ class OpenFiles:
 
     def __init__(self) -> None:
         self._files: dict[str, DataFile] = {}
+        self._latest: tuple[str, DataFile] | None = None
 
     def using(self, source: str) -> DataFile:
+        if (latest := self._latest) and latest[0] == source and latest[1].is_unchanged():
+            return latest[1]
         if not self._files:
             _hold(self)
         file = self._files.pop(source, None)
         if file is None or not file.is_unchanged():
             file = open_source(source)
         others = list(self._files.items())
-        if sum([other.touched_bytes for _, other in others]) > WINDOW_BYTES:
+        if sum([len(other.touched) for _, other in others]) * GRANULE_BYTES > WINDOW_BYTES:
             for _, other in others:
                 other.release()
-        self._files = dict([*others[1 - _OPEN_FILES :], (source, file)])
+        self._latest = source, file
+        self._files = dict([*others[1 - _OPEN_FILES :], self._latest])
         return file
 
     def close(self) -> None:
-        self._files = {}
+        self._files, self._latest = {}, None
 
 
 _holders: list[weakref.ref[OpenFiles]] = []

@@ -58,7 +58,7 @@ class ForeignFile(DataFile):
         self._closer: Any = None
         self._turn = threading.Lock()  # or one thread would close it under another
         self.path, self.field, self._files = source.files[0].location, source.field, source.files
-        self.touched, self.touched_bytes = set(), 0
+        self.touched = set()
         # Decompressing a huge storage chunk once for each read would be too slow.
         self._stays_open = self.field.cache_bytes > CACHE_BYTES and not self.field.indirect
         self._requested = 0  # the end of the bytes that the disk has been asked for
