@@ -20,7 +20,7 @@ HIGHEST = 2**63 - 1
 def as_index(values: Any, what: str) -> Index:
     """`values` as a tuple of signed 64-bit integers. A lone integer names one axis."""
     try:
-        many = type(values) is tuple or (
+        many = type(values) in (tuple, list) or (
             isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
         )
         index = tuple(map(operator.index, values if many else [values]))

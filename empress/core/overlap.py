@@ -12,6 +12,7 @@ from empress.core.box import Box
 from empress.core.columns import Array
 
 _FAN_OUT = 8
+_FEW_BOXES = 128
 _PAIRS_AT_ONCE = 2**16
 
 
@@ -26,6 +27,8 @@ class Boxes(NamedTuple):
         return Box(self.start[row].tolist(), self.stop[row].tolist())
 
     def bounds(self) -> Box:
+        if len(self.start) <= _FEW_BOXES:
+            return Box(self.start.min(axis=0).tolist(), self.stop.max(axis=0).tolist())
         # One axis at a time: NumPy is slow to reduce many short rows.
         return Box(
             tuple([int(axis.min()) for axis in self.start.T]),

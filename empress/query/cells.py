@@ -5,6 +5,7 @@ differently, so the plan is made in space: on boxes, not on chunks.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -153,17 +154,15 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
         return None
     commit = snapshot.commit(number)
     assert commit.step is not None
-    around = boxes.bounds()
-    reads = list(_reads(boxes))
     for var in query.also:
+        around = boxes.bounds()
         if var in snapshot.state.stitched and var not in chunks:
             chunks[var] = _pieces(finder, var, number, around)
         elif var not in chunks:
             nearby = Region(tuple(map(Axis, around.start, around.stop)))
             if shown := hits.table_of(finder, Scan("chunks", None, var, scans[0].owners, nearby)):
                 chunks[var] = shown
-    edges = (np.array([getattr(box, end) for box in reads], np.int64) for end in ("start", "stop"))
-    return Probe(snapshot.name, commit.step, Boxes(*edges), chunks)
+    return Probe(snapshot.name, commit.step, _reads(boxes), chunks)
 
 
 def _domain(
@@ -292,27 +291,32 @@ def _cells(boxes: Boxes) -> int:
     return int((boxes.stop - boxes.start).prod(axis=1).sum())
 
 
-def _reads(boxes: Boxes) -> Iterator[Box]:
+def _reads(boxes: Boxes) -> Boxes:
     """Cover disjoint boxes with disjoint reads of bounded size, by halving space until it is dense.
 
     A read has a fixed cost, so the more boxes it replaces, the more needless cells it may hold.
     """
-    stack = [boxes]
+    ndim, found = boxes.start.shape[1], []
+    # A row for each edge, with the stops negated, so that one minimum gives the bounds.
+    stack = [np.concatenate([boxes.start.T, ~boxes.stop.T]).copy(order="C")]
     while stack:
-        boxes = stack.pop()
-        bounds, count = boxes.bounds(), len(boxes.start)
-        is_dense = bounds.size <= _cells(boxes) + count * min(512 * count, 65536)
-        if is_dense and bounds.size <= _READ_CELLS:
-            yield bounds
+        edges = stack.pop()
+        bounds, count = np.minimum.reduce(edges, axis=1).tolist(), edges.shape[1]
+        shape = [~stop - start for start, stop in zip(bounds, bounds[ndim:], strict=False)]
+        size, needless = math.prod(shape), count * min(512 * count, 65536)
+        is_dense = count == 1 or size - needless <= _cells(Boxes(edges[:ndim].T, ~edges[ndim:].T))
+        if is_dense and size <= _READ_CELLS:
+            found.append(bounds)
             continue
         # Along the slowest axis, a read stays contiguous; along the widest, features come apart.
-        lengths = [min(n, 2) if is_dense else n for n in bounds.shape]
+        lengths = [min(n, 2) for n in shape] if is_dense else shape
         axis = lengths.index(max(lengths))
-        low, high = bounds.start[axis], bounds.stop[axis]
-        starts, middle = boxes.start[:, axis], (low + high) // 2
-        faces = starts[starts > low]
+        starts, low = edges[axis], bounds[axis]
+        faces, middle = starts[starts > low], low + shape[axis] // 2
         cut = int(faces[np.abs(faces - middle).argmin()]) if len(faces) else middle
-        lower, upper = boxes.take(starts < cut), boxes.take(boxes.stop[:, axis] > cut)
-        lower.stop[:, axis] = np.minimum(lower.stop[:, axis], cut)
-        upper.start[:, axis] = np.maximum(upper.start[:, axis], cut)
+        lower, upper = edges.compress(starts < cut, 1), edges.compress(edges[ndim + axis] < ~cut, 1)
+        np.maximum(lower[ndim + axis], ~cut, out=lower[ndim + axis])
+        np.maximum(upper[axis], cut, out=upper[axis])
         stack += [upper, lower]
+    edges = np.array(found, np.int64)
+    return Boxes(edges[:, :ndim], ~edges[:, ndim:])

@@ -1,11 +1,13 @@
 """Carrying out a cell search: read the planned boxes, and test every cell with NumPy."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from empress.core import overlap, predicate
+from empress.core import columns, overlap, predicate
 from empress.core.box import Box
 from empress.core.columns import Array, repeated
 from empress.core.errors import UnwrittenError, UsageError
@@ -28,6 +30,9 @@ from empress.storage.datareader import OpenFiles
 _OWN_COLUMNS = ("run", "step", "index")
 _RENAMED = {f"var.{name}": name for name in _OWN_COLUMNS}
 _PIECE_CELLS = 2**16  # an index takes several times the memory of the values that it points at
+
+_Found = dict[str, Array]
+"""Some cells of one step: the column `index`, and one for each variable."""
 
 
 class Cells(Table):
@@ -74,52 +79,54 @@ class Search:
     def batches(self, rows: int) -> Iterator[Cells]:
         """At most `rows` cells at a time, box by box, and never of two steps."""
         for probe in self._probes:
-            waiting: list[Cells] = []
+            waiting: list[_Found] = []
             room = rows
             for box, crossed in _reads(probe):
-                for cells in self._search(probe, box, crossed):
-                    while len(cells) >= room:
-                        batch = _joined([*waiting, _rows(cells, slice(room))])
-                        cells, waiting, room = _rows(cells, slice(room, None)), [], rows
-                        yield self._explained(batch)
-                    waiting.append(cells)
-                    room -= len(cells)
+                for found in self._search(probe, box, crossed):
+                    while len(found["index"]) >= room:
+                        batch = _joined([*waiting, _rows(found, slice(room))])
+                        found, waiting, room = _rows(found, slice(room, None)), [], rows
+                        yield self._explained(_cells(probe.run, probe.step, batch))
+                    waiting.append(found)
+                    room -= len(found["index"])
             if room < rows:
-                yield self._explained(_joined(waiting))
+                yield self._explained(_cells(probe.run, probe.step, _joined(waiting)))
 
     def table(self) -> Cells:
         """Every cell: by step, and within a step in the order of `np.argwhere`."""
         order_by, limit = self._query.order_by, self._query.limit
-        ordered(self._nothing(), order_by)  # refuses an unknown column before anything is read
+        if order_by:
+            ordered(self._nothing(), order_by)  # refuses an unknown column before anything is read
         steps: list[Cells] = []
         count = 0
         for probe in self._probes if limit != 0 else ():
             if found := self._of_step(probe, count):
-                steps.append(_in_index_order(found))
+                steps.append(_cells(probe.run, probe.step, _in_index_order(found)))
                 count += len(steps[-1])
             if limit is not None and count >= limit:
-                steps, count = [self._first(_joined(steps))], limit
+                steps, count = [self._first(_all_of(steps))], limit
                 if not order_by:
                     break
-        return self._explained(self._first(_joined(steps)) if steps else self._nothing())
+        return self._explained(self._first(_all_of(steps)) if steps else self._nothing())
 
-    def _of_step(self, probe: Probe, held: int) -> list[Cells]:
+    def _of_step(self, probe: Probe, held: int) -> list[_Found]:
         """A step's cells, less some that the limit rules out. `held` are in memory already."""
         order_by, limit = self._query.order_by, self._query.limit
-        found: list[Cells] = []
+        pieces: list[_Found] = []
         count, last, row_bytes = 0, None, 0
         for box, crossed in _reads(probe):
             if last is not None and box.start > last:
                 continue
-            for cells in self._search(probe, box, crossed):
-                found.append(cells)
-                count += len(cells)
+            for found in self._search(probe, box, crossed):
+                pieces.append(found)
+                count += len(found["index"])
                 if limit is not None and count >= 2 * limit:
-                    found, count = [self._first(_in_index_order(found))], limit
-                    last = None if order_by else tuple(found[0].index[-1].tolist())
-                row_bytes = row_bytes or sum(cells[name][:1].nbytes for name in cells.columns)
+                    kept = self._first(_cells(probe.run, probe.step, _in_index_order(pieces)))
+                    pieces, count = [{name: kept[name] for name in found}], limit
+                    last = None if order_by else tuple(kept.index[-1].tolist())
+                row_bytes = row_bytes or 16 + sum(column[:1].nbytes for column in found.values())
                 _check_fits((held + count) * row_bytes)
-        return found
+        return pieces
 
     def _first(self, cells: Cells) -> Cells:
         order_by, limit = self._query.order_by, self._query.limit
@@ -133,9 +140,14 @@ class Search:
         )
         return cells
 
-    def _search(self, probe: Probe, box: Box, crossed: dict[str, Array]) -> Iterator[Cells]:
+    def _search(self, probe: Probe, box: Box, crossed: dict[str, Array]) -> Iterator[_Found]:
         """The matches in one box, in the order of their indices."""
-        read = functools.cache(functools.partial(self._read, probe, box, crossed))
+        held: dict[str, tuple[Array, Array | None]] = {}
+
+        def read(var: str) -> tuple[Array, Array | None]:
+            if var not in held:
+                held[var] = self._read(probe, box, crossed, var)
+            return held[var]
 
         def values(field: Field) -> Array:
             found = read(field.name)[0]
@@ -146,17 +158,18 @@ class Search:
             hit = predicate.evaluate(
                 self._query.where, functools.partial(predicate.matches, column=values)
             )
-        for var in self._tested if hit.any() else ():
+        for var in self._tested if len(self._tested) == 1 or hit.any() else ():
             if (unknown := read(var)[1]) is not None:
                 hit = hit & ~unknown
-        positions = np.flatnonzero(hit)
+        positions = hit.ravel().nonzero()[0]
         for first in range(0, len(positions), _PIECE_CELLS):
             flat = positions[first : first + _PIECE_CELLS]
             index = np.empty((len(flat), len(box.start)), np.int64)
-            for axis, offsets in enumerate(np.unravel_index(flat, box.shape) if box.start else ()):
-                index[:, axis] = offsets + box.start[axis]
-            found = {var: _at(var, probe, index, flat, *read(var)) for var in self._shown}
-            yield _cells(probe.run, probe.step, index, found)
+            if box.start:
+                np.add(np.array(np.unravel_index(flat, box.shape)).T, box.start, out=index)
+            yield {"index": index} | {
+                _column_of(var): _at(var, probe, index, flat, *read(var)) for var in self._shown
+            }
 
     def _read(
         self, probe: Probe, box: Box, rows: dict[str, Array], var: str
@@ -185,8 +198,10 @@ class Search:
     def _nothing(self) -> Cells:
         known = [variable for variable in self._shown.values() if variable]
         index = np.empty((0, known[0].ndim if known else 0), np.int64)
-        found = {var: np.empty(0, v.dtype if v else "f8") for var, v in self._shown.items()}
-        return _cells("", 0, index, found)
+        found = {
+            _column_of(var): np.empty(0, v.dtype if v else "f8") for var, v in self._shown.items()
+        }
+        return _cells("", 0, {"index": index} | found)
 
 
 def _check_fits(size_bytes: int) -> None:
@@ -200,14 +215,17 @@ def _check_fits(size_bytes: int) -> None:
 def _reads(probe: Probe) -> Iterator[tuple[Box, dict[str, Array]]]:
     """Each box of a probe, with each variable's rows of the chunks that it crosses."""
     crossed = {var: _crossed(probe, chunks) for var, chunks in probe.chunks.items()}
-    for number in range(len(probe.boxes.start)):
-        yield probe.boxes.box(number), {var: rows[number] for var, rows in crossed.items()}
+    for number, box in enumerate(map(Box, *map(np.ndarray.tolist, probe.boxes))):
+        yield box, {var: rows[number] for var, rows in crossed.items()}
 
 
-def _cells(run: str, step: int, index: Array, found: Mapping[str, Array]) -> Cells:
-    own = repeated(run, len(index)), repeated(step, len(index)), index
-    named = {f"var.{var}" if var in _OWN_COLUMNS else var: values for var, values in found.items()}
-    return Cells.of(dict(zip(_OWN_COLUMNS, own, strict=True)) | named)
+def _column_of(var: str) -> str:
+    return f"var.{var}" if var in _OWN_COLUMNS else var
+
+
+def _cells(run: str, step: int, found: _Found) -> Cells:
+    count = len(found["index"])
+    return Cells.of({"run": repeated(run, count), "step": repeated(step, count)} | found)
 
 
 def _crossed(probe: Probe, chunks: Table) -> list[Array]:
@@ -216,7 +234,8 @@ def _crossed(probe: Probe, chunks: Table) -> list[Array]:
     found = overlap.overlapping_pairs(probe.boxes, overlap.Boxes(chunks["start"], chunks["stop"]))
     boxes, rows = map(np.concatenate, zip((none, none), *found, strict=True))
     order = np.lexsort((rows, boxes))
-    return np.split(rows[order], boxes[order].searchsorted(range(1, len(probe.boxes.start))))
+    rows, ends = rows[order], boxes[order].searchsorted(np.arange(len(probe.boxes.start) + 1))
+    return [rows[first:last] for first, last in itertools.pairwise(ends.tolist())]
 
 
 def _at(
@@ -239,25 +258,27 @@ def _loaded(cells: Cells) -> Cells:
     return Cells.of(cells.arrays())
 
 
-def _rows(cells: Cells, rows: slice) -> Cells:
-    """Views, which cost the same however long the table is."""
-    return Cells.of({name: column[rows] for name, column in cells.arrays().items()})
+def _all_of(steps: list[Cells]) -> Cells:
+    return steps[0] if len(steps) == 1 else _loaded(Cells.concatenate(steps))
 
 
-def _joined(pieces: list[Cells]) -> Cells:
-    return pieces[0] if len(pieces) == 1 else _loaded(Cells.concatenate(pieces))
+def _rows(found: _Found, rows: slice) -> _Found:
+    return {name: column[rows] for name, column in found.items()}
 
 
-def _in_index_order(found: list[Cells]) -> Cells:
-    cells = _joined(found)
-    index = cells.index
-    if len(found) < 2 or not index.shape[1]:
-        return cells
+def _joined(pieces: list[_Found]) -> _Found:
+    return {name: columns.concatenate([each[name] for each in pieces]) for name in pieces[0]}
+
+
+def _in_index_order(pieces: list[_Found]) -> _Found:
+    found = _joined(pieces)
+    index = found["index"]
+    if len(pieces) < 2 or not index.shape[1]:
+        return found
     bounds = overlap.Boxes(index, index).bounds()
-    if (lengths := [n + 1 for n in bounds.shape]) and np.prod(lengths, dtype=float) < 2**62:
-        order = np.ravel_multi_index(tuple((index - bounds.start).T), lengths).argsort(
-            kind="stable"
-        )
+    if math.prod(lengths := [n + 1 for n in bounds.shape]) < 2**62:
+        flat = np.ravel_multi_index(tuple((index - bounds.start).T), lengths)
+        order = flat.argsort(kind="stable")
     else:
         order = np.lexsort(index.T[::-1])
-    return _loaded(cells[order])
+    return {name: column.take(order, 0) for name, column in found.items()}

@@ -69,13 +69,7 @@ class Mosaic:
             end = np.vecdot(high, strides) + numbers[:, -1]
             slices = map(slice, (low - corner).ravel().tolist(), (high - corner).ravel().tolist())
             targets = zip(*[slices] * ndim, strict=True) if ndim else [...]
-            lists = (
-                some.tolist(),
-                first.tolist(),
-                end.tolist(),
-                (high - low).tolist(),
-                strides.tolist(),
-            )
+            lists = map(np.ndarray.tolist, (some, first, end, high - low, strides))
             yield list(zip(*lists, targets, strict=True))
 
     def location(self, row: int) -> Location:

@@ -23,7 +23,7 @@ from empress.storage.shard import ShardWriter
 from empress.storage.snapshot import shard_identity
 from empress.storage.state import RunState
 
-_LARGE_SHARD_ROWS = 4096
+_LARGE_SHARD_ROWS = 4096  # or tiles
 
 
 class Rows(Struct, tag=True, array_like=True, gc=False):
@@ -157,7 +157,7 @@ def write_shard(folder: RunFolder, state: RunState, name: str, series: Sequence[
     """The shard's size; 0 if there is no row, and so no file."""
     if not series:
         return 0
-    large = sum(len(next(iter(arrays.values()))) for _, arrays, _ in series) > _LARGE_SHARD_ROWS
+    large = sum(max(map(len, arrays.values())) for _, arrays, _ in series) > _LARGE_SHARD_ROWS
     with ShardWriter(f"{folder.shards}/{name}", shard_identity(state, name), large=large) as shard:
         for entry in series:
             shard.add(*entry)

@@ -10,13 +10,19 @@ from empress.core.errors import StorageError
 TEMPORARY = ".tmp-"
 
 
-@contextlib.contextmanager
-def failing_to(action: str, path: str) -> Iterator[None]:
-    """Turn the system's error into one that names the file."""
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"cannot {action} {path}: {error.strerror or error}") from error
+class failing_to:
+    """Within a `with` block, turn the system's error into one that names the file."""
+
+    def __init__(self, action: str, path: str) -> None:
+        self._action, self._path = action, path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, OSError):
+            cause = error.strerror or error
+            raise StorageError(f"cannot {self._action} {self._path}: {cause}") from error
 
 
 def write_at(descriptor: int, data: Any, offset: int) -> None:
