@@ -218,7 +218,7 @@ def _step_leaf(query: Query, plan: _Plan, fresh: Fresh) -> Callable[[Test], Any]
         if sieves := plan.sieves.get(id(test)):
             return any(sieve.parts(fresh) for sieve in sieves)
         if not test.columns.isdisjoint(STATISTICS):
-            return len(passing_steps(finder, Scan("chunks", None, var, None, region), test))
+            return passing_steps(finder, Scan("chunks", None, var, None, region), test).any()
         if (
             test.field.space == "column"
             and not any(c.other for c in test.checks)

@@ -34,27 +34,24 @@ FIELDS: dict[str, dict[str, str | None]] = {
 }
 """What a condition can name for each subject, and each one's type where that is fixed."""
 
-_FILTERS = {
-    "chunks": ("var", "region", "steps"),
-    "cells": ("region", "steps", "also"),
-    "tags": ("name", "var", "region", "steps"),
-    "steps": ("var", "region", "steps"),
-    "runs": ("var", "region", "steps"),
-    "variables": ("var", "steps"),
-    "tag_types": ("name", "var", "region", "steps"),
+_FILTERS = {"name": "tag name", "region": "box", "var": "var=", "also": "also="}
+_UNFIT = {
+    "chunks": ("name", "also"),
+    "cells": ("name", "var"),
+    "tags": ("also",),
+    "steps": ("name", "also"),
+    "runs": ("name", "also"),
+    "variables": ("name", "region", "also"),
+    "tag_types": ("also",),
 }
+"""The filters that each subject does not take."""
 
 
 def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
     """A name is known if any of the runs knows it."""
-    for option, shown in (
-        ("name", "tag name"),
-        ("region", "box"),
-        ("var", "var="),
-        ("also", "also="),
-    ):
-        if getattr(query, option) not in (None, ()) and option not in _FILTERS[query.subject]:
-            raise UsageError(f"a query for {query.subject} takes no {shown}")
+    for option in _UNFIT[query.subject]:
+        if getattr(query, option) not in (None, ()):
+            raise UsageError(f"a query for {query.subject} takes no {_FILTERS[option]}")
     if query.subject == "cells":
         _check_cells(query, snapshots)
     if not snapshots:
@@ -67,7 +64,7 @@ def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
         raise _misnamed("tag", query.name, known, snapshots)
     if query.region is not None:
         _check_region(query, query.region, snapshots)
-    for test in predicate.tests(query.where):
+    for test in () if query.where is None else predicate.tests(query.where):
         for field in _fields(test):
             try:
                 types = _types(query, field, snapshots)
@@ -97,9 +94,10 @@ def _check_region(query: Query, region: Region, snapshots: Sequence[Snapshot]) -
     """A box has to suit one of the variables asked about. Scans pass over the others."""
     named = cell_variables(query) if query.subject == "cells" else query.var and [query.var]
     refusal = None
-    for state in (snapshot.state for snapshot in snapshots):
-        for var, variable in state.variables.items():
-            if named and var not in named:
+    for snapshot in snapshots:
+        state = snapshot.state
+        for var in named or state.variables:
+            if (variable := state.variables.get(var)) is None:
                 continue
             shaped = variable.shape is not None
             try:

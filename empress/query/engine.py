@@ -17,8 +17,8 @@ from empress.query.ordering import ordered
 from empress.query.per_step import (
     among,
     chosen_commits,
-    distinct_owners,
     foremost,
+    marked_owners,
     passing_steps,
     statistic_values,
     tag_values,
@@ -88,34 +88,37 @@ def _rows(query: Query, finder: Finder) -> Table:
 
 
 def _steps(query: Query, finder: Finder) -> Table:
-    state = finder.snapshot.state
-    owners = _owners(query, finder.snapshot)
-    chosen = (
-        slice(None)
-        if owners is None
-        else among(state.commits, owners[owners != ON_RUN], finder.snapshot)
-    )
-    commits = state.commits[chosen]
-    values = (
-        repeated(finder.snapshot.name, len(commits)),
-        state.steps[chosen],
-        state.times[chosen],
-        commits,
-    )
-    table = Table.of(dict(zip(_STEP_COLUMNS, values, strict=True)))
+    snapshot = finder.snapshot
+    owners, commits = _owners(query, snapshot), snapshot.state.commits
+    if owners is not None:
+        commits = owners[owners != ON_RUN]
     scope = Scan("chunks", None, query.var, None if owners is None else commits, query.region)
 
     def special(test: Test) -> Array | None:
         if test.field.space == "tag":
-            return among(commits, _tagged_owners(query, finder, test, owners), finder.snapshot)
+            return among(commits, marked_owners(finder, _tag_scans(query, finder, test, owners)))
         if not test.columns.isdisjoint(STATISTICS):
-            return among(commits, passing_steps(finder, scope, test), finder.snapshot)
+            return among(commits, passing_steps(finder, scope, test))
         return None
 
-    keep = _passing(query, finder.snapshot, table, special)
-    if (query.var is not None or query.region is not None) and keep.any():
-        keep &= among(commits, _holding(query, finder, commits[keep]), finder.snapshot)
-    return _with_ranks(query, finder, table[keep], commits[keep]) if query.order_by else table[keep]
+    if query.where is not None:
+        commits = commits[_passing(query, snapshot, _step_table(snapshot, commits), special)]
+    if (query.var is not None or query.region is not None) and len(commits):
+        commits = commits[_holding(query, finder, commits)]
+    table = _step_table(snapshot, commits)
+    return _with_ranks(query, finder, table, commits) if query.order_by else table
+
+
+def _step_table(snapshot: Snapshot, commits: Array) -> Table:
+    state = snapshot.state
+    every, columns = state.commits, {"step": state.steps, "time": state.times}
+
+    def load(name: str) -> Array:
+        if name == "run":
+            return repeated(snapshot.name, len(commits))
+        return commits if name == "commit" else columns[name][every.searchsorted(commits)]
+
+    return Table(_STEP_COLUMNS, len(commits), load)
 
 
 def _with_ranks(query: Query, finder: Finder, table: Table, commits: Array | None) -> Table:
@@ -148,24 +151,18 @@ def _values(
 
 
 def _holding(query: Query, finder: Finder, commits: Array) -> Array:
-    """The commits whose steps hold the query's variable within its box, or a tag there."""
+    """Whether each commit's step holds the query's variable within its box, or a tag there."""
     snapshot = finder.snapshot
-    found = [distinct_owners(finder, Scan("chunks", None, query.var, commits, query.region))]
-    if len(found[0]) < len(commits):
-        rest = np.setdiff1d(commits, found[0])
+    holds = marked_owners(finder, [Scan("chunks", None, query.var, commits, query.region)])[commits]
+    if np.count_nonzero(holds) < len(commits):
+        rest = commits[~holds]
+        tests = (test for test in predicate.tests(query.where) if test.field.space == "tag")
+        scans = [tag_scan(snapshot, test, query.var, rest, query.region) for test in tests]
+        marked = marked_owners(finder, scans)
         if query.region is None:  # a variable may have no cell at all, as when no particle is left
-            found.append(rest[[query.var in snapshot.commit(n).variables for n in rest.tolist()]])
-        for test in predicate.tests(query.where):
-            if test.field.space == "tag":
-                scan = tag_scan(snapshot, test, query.var, rest, query.region)
-                found.append(distinct_owners(finder, scan))
-    return np.concatenate(found)
-
-
-def _tagged_owners(query: Query, finder: Finder, test: Test, owners: Array | None) -> Array:
-    """The commits of steps with a matching tag."""
-    scans = _tag_scans(query, finder, test, owners)
-    return np.concatenate([distinct_owners(finder, scan) for scan in scans])
+            marked[rest] |= [query.var in snapshot.commit(n).variables for n in rest.tolist()]
+        holds |= marked[commits]
+    return holds
 
 
 def _tag_scans(query: Query, finder: Finder, test: Test, owners: Array | None) -> list[Scan]:
@@ -192,7 +189,7 @@ def _runs(query: Query, finder: Finder) -> Table:
     def special(test: Test) -> Any:
         if test.field.space != "tag":
             return None
-        return np.array([len(_tagged_owners(query, finder, test, owners)) > 0])
+        return marked_owners(finder, _tag_scans(query, finder, test, owners)).any(keepdims=True)
 
     keep = _passing(query, snapshot, table, special)
     if query.var is not None or query.region is not None or owners is not None:
@@ -253,8 +250,8 @@ def _passing(
         passed = special(test)
         return predicate.matches(test, values) if passed is None else passed
 
-    keep = np.ones(len(table), bool)
-    return keep if query.where is None else keep & predicate.evaluate(query.where, leaf)
+    passed: Any = np.True_ if query.where is None else predicate.evaluate(query.where, leaf)
+    return passed if passed.shape == (len(table),) else np.full(len(table), passed)
 
 
 _SUBJECTS: dict[str, tuple[Callable[[Query, Finder], Table], tuple[str, ...]]] = {

@@ -111,7 +111,7 @@ class _Hits:
     def column(self, name: str) -> Array:
         if not self._parts:
             return empty_column(name, self._ndim())
-        return self._finder.snapshot.steadily(lambda: self._column(name))
+        return self._finder.snapshot.steadily(self._column, name)
 
     def _column(self, name: str) -> Array:
         snapshot = self._finder.snapshot
@@ -119,13 +119,15 @@ class _Hits:
             # Compaction has moved the rows. The same scan finds the same rows in their new place.
             self._parts, self._generation = self._finder.scan(self._scan), snapshot.generation
             self._order = self._find_order()
-        pieces = [rows.column(snapshot, part, name) for part in self._parts]
         if self._order is _UNKNOWN:
             self._order = self._find_order()
-        if name == "value":
-            joined = _joined_values(self._parts, pieces)
+        if len(self._parts) == 1:
+            joined = rows.column(snapshot, self._parts[0], name)
         else:
-            joined = columns.concatenate(pieces)
+            pieces = [rows.column(snapshot, part, name) for part in self._parts]
+            # One tag's integers and floats mix as numbers. Different tags keep their own types.
+            several = name == "value" and len({p.batch.series.name for p in self._parts}) > 1
+            joined = columns.concatenate(pieces, keep_kinds=several)
         return joined if self._order is None else joined.take(self._order, 0)
 
     def _find_order(self) -> Array | None:
@@ -149,12 +151,6 @@ def _is_ordered(batch: Any) -> bool:
         return True
     owners = batch.stored(rows.owner_column(batch))
     return bool((owners[1:] >= owners[:-1]).all())
-
-
-def _joined_values(parts: list[Part], pieces: list[Array]) -> Array:
-    """One tag's integers and floats mix as numbers. Different tags keep their own types."""
-    several = len({part.batch.series.name for part in parts}) > 1
-    return columns.concatenate(pieces, keep_kinds=several)
 
 
 def empty_column(name: str, ndim: int = 0) -> Array:

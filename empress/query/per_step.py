@@ -1,9 +1,11 @@
 """From the rows of a scan to facts about their steps."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from empress.core import predicate
 from empress.core.columns import Array
@@ -14,6 +16,7 @@ from empress.query.cover import commit_at
 from empress.query.request import TIME_TOLERANCE, Query
 from empress.query.rows import Part
 from empress.query.scan import Finder, Scan, constant
+from empress.storage.batch import Batch
 from empress.storage.schema import ON_RUN
 from empress.storage.snapshot import Snapshot
 
@@ -34,37 +37,48 @@ def chosen_commits(query: Query, snapshot: Snapshot) -> Array | None:
 
 
 def _gathered(finder: Finder, scan: Scan, column: Callable[[Part], Any]) -> list[Any]:
-    return finder.snapshot.steadily(lambda: [column(part) for part in finder.scan(scan)])
+    return finder.snapshot.steadily(lambda: list(map(column, finder.scan(scan))))
 
 
 def distinct_owners(finder: Finder, scan: Scan) -> Array:
     """The commits of the steps that have a row in the scan, rising; 0 for the run."""
+    return marked_owners(finder, [scan]).nonzero()[0]
+
+
+def marked_owners(finder: Finder, scans: list[Scan]) -> Array:
+    """For each commit, and first for the run: whether it has a row in any of the scans."""
     marked = np.zeros(finder.snapshot.state.head + 1, bool)
 
-    def mark(part: Part) -> None:
-        first, last = part.batch.commits or (0, 1)
-        marked[first if first == last else part.owners()] = True
+    def mark() -> None:
+        for part in itertools.chain.from_iterable(map(finder.scan, scans)):
+            batch = part.batch
+            if batch.commits is not None and batch.commits[0] == batch.commits[1]:
+                marked[batch.commits[0]] = True
+            elif part.rows is None:
+                marked[batch.cached("owners", _distinct, batch)] = True
+            else:
+                marked[part.owners()] = True
 
-    _gathered(finder, scan, mark)
-    return marked.nonzero()[0]
+    finder.snapshot.steadily(mark)
+    return marked
 
 
-def among(commits: Array, found: Array, snapshot: Snapshot) -> Array:
-    """`np.isin` for commits, at a tenth of its cost. What is found on the run holds for all."""
-    marked = np.zeros(snapshot.state.head + 1, bool)
-    marked[found] = True
-    return marked[commits] | marked[ON_RUN]
+def _distinct(batch: Batch) -> Array:
+    return np.flatnonzero(np.bincount(Part(batch).owners()))
+
+
+def among(commits: Array, marked: Array) -> Array:
+    """Whether each commit is marked. What is marked on the run holds for all."""
+    return np.ones(len(commits), bool) if marked[ON_RUN] else marked[commits]
 
 
 def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:
-    """The commits of the steps in which some variable's statistic, over the scope, passes."""
+    """Marks the commits of steps in which some variable's statistic, over the scope, passes."""
     check, *others = test.checks
     one_chunk_shows_it = (test.field.name, check.op) in _MONOTONIC and not test.field.magnitude
     if one_chunk_shows_it and not others and check.other is None:
-        return distinct_owners(
-            finder, Scan("chunks", None, scope.var, scope.owners, scope.region, test)
-        )
-    passing = [np.empty(0, np.int64)]
+        return marked_owners(finder, [replace(scope, where=test)])
+    marked = np.zeros(finder.snapshot.state.head + 1, bool)
     for totals in _statistics(finder, scope):
 
         def values(field: Field, totals: dict[str, Array] = totals) -> Array:
@@ -78,8 +92,8 @@ def passing_steps(finder: Finder, scope: Scan, test: Test) -> Array:
         if test.columns != {"nans"}:
             empty = totals["valid"] == 0
             passed = passed | empty if check.op == "isnan" else passed & ~empty
-        passing.append(totals["owner"][passed])
-    return np.concatenate(passing)
+        marked[totals["owner"][passed]] = True
+    return marked
 
 
 def _statistics(finder: Finder, scope: Scan) -> Iterator[dict[str, Array]]:

@@ -44,6 +44,8 @@ class StepSet(Struct, frozen=True):
 
     @classmethod
     def of(cls, steps: Any) -> "StepSet":
+        if type(steps) is int and LOWEST <= steps <= HIGHEST:
+            return cls(listed=(steps,))
         if isinstance(steps, StepSet):
             return steps
         if isinstance(steps, range):
@@ -85,8 +87,11 @@ class StepSet(Struct, frozen=True):
         ends = ("" if end in (LOWEST, HIGHEST) else str(end) for end in (self.start, self.stop))
         return ":".join(ends) + (f":{self.stride}" if self.stride > 1 else "")
 
-    def rows(self, steps: Array) -> Array:
+    def rows(self, steps: Array) -> Array | slice:
         """The positions of the members among rising `steps`."""
+        if self.listed is not None and len(self.listed) == 1:
+            row = int(steps.searchsorted(self.listed[0]))
+            return slice(row, row + (row < len(steps) and steps.item(row) == self.listed[0]))
         if self.listed is None:
             rows = np.arange(*steps.searchsorted((self.start, self.stop)))
             phase = 0 if self.start == LOWEST else self.start % self.stride

@@ -14,6 +14,10 @@ from empress.storage.layout import data_name
 from empress.storage.schema import NOT_STORED, ON_RUN, tile_offsets
 from empress.storage.snapshot import Snapshot
 
+_EXTREMES = {"min", "max", "tile_min", "tile_max"}
+_INT64 = np.dtype(np.int64)
+_NARROW = {np.dtype(order + kind + size) for order in "<>" for kind in "iu" for size in "124"}
+
 
 class Part(NamedTuple):
     """Some rows of a batch; None is all of them."""
@@ -35,10 +39,9 @@ class Part(NamedTuple):
     def stored(self, name: str) -> Array:
         """A stored column in its full width."""
         column = self.narrow(name)
-        if name in ("min", "max", "tile_min", "tile_max"):
+        if name in _EXTREMES:
             return column.astype(statistic_dtype(np.dtype(self.batch.series.type)), copy=False)
-        narrowed = column.dtype.kind in "iu" and column.itemsize < 8
-        return column.astype(np.int64) if narrowed else column
+        return column.astype(_INT64) if column.dtype in _NARROW else column
 
     def owners(self) -> Array:
         """The commit of each row's step."""
@@ -56,6 +59,12 @@ def owner_column(batch: Batch) -> str:
 def column(snapshot: Snapshot, part: Part, name: str) -> Array:
     series = part.batch.series
     match name:
+        case "start" if series.var:
+            return part.stored("start")
+        case "stop" if series.var:
+            return np.add(part.narrow("start"), part.narrow("size"), dtype=_INT64)
+        case "start" | "stop":
+            return repeated(None, part.count)
         case "run" | "name" | "var" | "dtype":
             values = {"run": snapshot.name, "name": series.name, "var": series.var}
             return repeated(values.get(name, series.type) or None, part.count)
@@ -63,10 +72,6 @@ def column(snapshot: Snapshot, part: Part, name: str) -> Array:
             return _of_step(snapshot, part.owners(), name)
         case "owner":
             return part.owners()
-        case "start" | "stop" if not series.var:
-            return repeated(None, part.count)
-        case "stop":
-            return part.boxes().stop
         case "cells":
             return part.stored("size").prod(axis=1)
         case "min" | "max" if series.type[0] in "biu" and (empty := is_empty(part)).any():

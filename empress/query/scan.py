@@ -81,17 +81,19 @@ class Scanner:
         self._tags = tags
 
     def scan(self, scan: Scan) -> list[Part]:
-        return self.snapshot.steadily(lambda: self._scan(scan, self._catalog(scan, self._share)))
+        return self.snapshot.steadily(self._scan, scan)
 
     def _catalog(self, scan: Scan, share: Share) -> Catalog:
         first, last = 1, self.snapshot.state.head
         if scan.owners is not None:
-            of_steps = scan.owners[1:] if scan.owners[:1].tolist() == [ON_RUN] else scan.owners
-            first, last = (int(of_steps[0]), int(of_steps[-1])) if len(of_steps) else (1, 0)
+            owners = scan.owners
+            skipped = len(owners) > 0 and owners.item(0) == ON_RUN
+            has_steps = len(owners) > skipped
+            first, last = (owners.item(int(skipped)), owners.item(-1)) if has_steps else (1, 0)
         return self.snapshot.catalog(scan.kind, first, last, share)
 
-    def _scan(self, scan: Scan, catalog: Catalog) -> list[Part]:
-        parts = []
+    def _scan(self, scan: Scan, catalog: Catalog | None = None) -> list[Part]:
+        catalog, parts = catalog or self._catalog(scan, self._share), []
         for series in catalog.series(scan.kind, scan.name, scan.var):
             limits: tuple[tuple[int, int, int], ...] | None = ()
             if scan.region is not None:
@@ -154,11 +156,11 @@ class Scanner:
         if owners is None or live is False:
             return live
         first, last = batch.commits or (LOWEST, HIGHEST - 1)
-        low, high = owners.searchsorted((first, last + 1)).tolist()
+        low, high = _between(owners, first, last)
         if low == high or high - low == last - first + 1:
             return live if high > low else False
         mine = batch.stored(rows.owner_column(batch))
-        wanted = mine == int(owners[low]) if high - low == 1 else np.isin(mine, owners[low:high])
+        wanted = mine == owners.item(low) if high - low == 1 else np.isin(mine, owners[low:high])
         return wanted if live is True else wanted & live
 
     def _verdict(self, batch: Batch, test: Test) -> Verdict:
@@ -231,6 +233,13 @@ class Scanner:
 
 
 _FIRST_ROW = np.zeros(1, np.int64)
+
+
+def _between(owners: Array, first: int, last: int) -> list[int]:
+    """Where the owners from `first` to `last` begin and end."""
+    if len(owners) == 1:
+        return [0, int(first <= owners.item() <= last)]
+    return owners.searchsorted((first, last + 1)).tolist()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -140,12 +140,12 @@ class Snapshot:
                 break
         return dict(sorted(found.items()))
 
-    def steadily(self, read: Callable[[], T]) -> T:
+    def steadily(self, read: Callable[..., T], *arguments: Any) -> T:
         """Run `read`, again if a file that it needed has been merged away meanwhile."""
         with self._lock:  # no other thread may forget the files under `read`
             while True:
                 try:
-                    return read()
+                    return read(*arguments)
                 except StorageError:
                     if self._listing is None or self._listing.spans == self.log.listing().spans:
                         raise
