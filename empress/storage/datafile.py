@@ -44,7 +44,7 @@ _DESCRIBED = (
 )
 
 
-class Dataset(msgspec.Struct, array_like=True):
+class Dataset(msgspec.Struct, array_like=True, gc=False):
     """An array that a rank has written, and that the index will call `var/rank/number`."""
 
     var: str
@@ -192,7 +192,7 @@ def index_checksum(superblock: bytes, index: Any) -> int:
 def _describe(index: IndexBuilder, held: Described) -> int:
     dtype = np.dtype(held.variable.dtype)
     links = {
-        str(rank): index.group(dict(_links(index, dtype, datasets)))
+        str(rank): index.group(_links(index, dtype, datasets))
         for rank, datasets in held.datasets.items()
     }
     links["chunks"] = index.array(_chunk_table(held.rows))
@@ -205,11 +205,14 @@ def _describe(index: IndexBuilder, held: Described) -> int:
 
 def _links(
     index: IndexBuilder, dtype: np.dtype[Any], datasets: Iterable[Dataset]
-) -> Iterable[tuple[str, int]]:
+) -> dict[str, int]:
+    links = {}
     for data in datasets:
-        yield str(data.number), index.dataset(dtype, data.shape, data.chunked or data.offset)
+        links[str(data.number)] = index.dataset(dtype, data.shape, data.chunked or data.offset)
         if data.mask_offset:
-            yield f"{data.number}.mask", index.dataset(np.dtype(bool), data.shape, data.mask_offset)
+            mask = index.dataset(np.dtype(bool), data.shape, data.mask_offset)
+            links[f"{data.number}.mask"] = mask
+    return links
 
 
 def _chunk_table(rows: Array) -> Array:

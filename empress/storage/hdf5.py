@@ -7,6 +7,8 @@ object headers and, for compressed datasets, a version 1 B-tree. Datatypes come 
 """
 
 import functools
+import itertools
+import math
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ from empress.core.errors import UsageError
 
 SUPERBLOCK_BYTES = 96
 
+_ADDRESS, _HEADER = struct.Struct("<Q"), struct.Struct("<BxHII4x")
 _UNDEFINED = 2**64 - 1
 _MAX_MESSAGES = 65535
 _NODE_CHILDREN = 64  # the fixed size of a chunk B-tree's nodes under a version 0 superblock
@@ -58,30 +61,27 @@ class IndexBuilder:
 
     def dataset(self, dtype: np.dtype[Any], shape: Index, place: int | Chunked) -> int:
         """Describe an array that lies at the address `place`, or in storage chunks."""
-        messages = [_message(_DATASPACE, _dataspace(shape)), _type_messages(dtype)]
         if isinstance(place, int):
-            size_bytes = functools.reduce(int.__mul__, shape, dtype.itemsize)
-            messages.append(_message(_LAYOUT, struct.pack("<BBQQ", 3, 1, place, size_bytes)))
-            return self._header(messages, 4)
+            return self._place(_ADDRESS.pack(place).join(_contiguous_header(dtype, shape)))
+        messages = [_message(_DATASPACE, _dataspace(shape)), _type_messages(dtype)]
         edges = (*place.shape, dtype.itemsize)
         layout = struct.pack(f"<BBBQ{len(edges)}I", 3, 2, len(edges), self._tree(place), *edges)
         messages += [_message(_LAYOUT, layout), _message(_FILTERS, _pipeline(place.filters))]
-        return self._header(messages, 5)
+        return self._place(_header(messages, 5))
 
     def array(self, values: Array) -> int:
         """Store a small array within the index."""
-        return self.dataset(values.dtype, values.shape, self._place(values.tobytes()))
+        return self.dataset(values.dtype, values.shape, self._place(_padded(values.tobytes())))
 
     def group(self, links: Mapping[str, int], attributes: Mapping[str, Any] | None = None) -> int:
-        messages = [
-            _message(_LINK_INFO, struct.pack("<BBQQ", 0, 0, _UNDEFINED, _UNDEFINED)),
-            _message(_GROUP_INFO, bytes(2)),
-            *(_link(name.encode(), address) for name, address in links.items()),
-            *(_attribute(name, value) for name, value in (attributes or {}).items()),
-        ]
+        messages = [*_GROUP_MESSAGES]
+        for name, address in links.items():
+            messages.append(_ADDRESS.pack(address).join(_link(name)))
+        if attributes:
+            messages += itertools.starmap(_attribute, attributes.items())
         if len(messages) > _MAX_MESSAGES:
             raise UsageError(f"one step cannot hold {len(links)} variables or blocks in a group")
-        return self._header(messages, len(messages))
+        return self._place(_header(messages, len(messages)))
 
     def superblock(self, root: int) -> bytes:
         """The first bytes of the finished file."""
@@ -94,14 +94,10 @@ class IndexBuilder:
         )
 
     def _place(self, data: bytes) -> int:
+        """`data` is padded to a multiple of 8 bytes, as every header and node is."""
         address = self.base + len(self.data)
         self.data += data
-        self.data += bytes(-len(data) % 8)
         return address
-
-    def _header(self, messages: list[bytes], count: int) -> int:
-        body = b"".join(messages)
-        return self._place(struct.pack("<BxHII4x", 1, count, 1, len(body)) + body)
 
     def _tree(self, chunked: Chunked) -> int:
         """Build the B-tree from the leaves up. A child's key is that of its first piece."""
@@ -138,6 +134,26 @@ def _message(kind: int, body: bytes) -> bytes:
     return struct.pack("<HH4x", kind, len(body)) + body
 
 
+_GROUP_MESSAGES = (
+    _message(_LINK_INFO, struct.pack("<BBQQ", 0, 0, _UNDEFINED, _UNDEFINED)),
+    _message(_GROUP_INFO, bytes(2)),
+)
+
+
+def _header(messages: list[bytes], count: int) -> bytes:
+    body = b"".join(messages)
+    return _HEADER.pack(1, count, 1, len(body)) + body
+
+
+@functools.lru_cache(maxsize=4096)
+def _contiguous_header(dtype: np.dtype[Any], shape: Index) -> tuple[bytes, bytes]:
+    """What comes before the data's address, and after it. Many ranks' blocks are alike."""
+    layout = _message(_LAYOUT, struct.pack("<BB8xQ", 3, 1, math.prod(shape) * dtype.itemsize))
+    header = _header([_message(_DATASPACE, _dataspace(shape)), _type_messages(dtype), layout], 4)
+    at = len(header) - len(layout) + 10
+    return header[:at], header[at + _ADDRESS.size :]
+
+
 def _dataspace(shape: Index) -> bytes:
     return struct.pack(f"<BB6x{len(shape)}Q", 1, len(shape), *shape)
 
@@ -156,10 +172,13 @@ def _type_messages(dtype: np.dtype[Any]) -> bytes:
     return _message(_DATATYPE, _datatype(dtype)) + _message(_FILL, bytes([2, 1, 1, 0]))
 
 
-def _link(name: bytes, address: int) -> bytes:
-    utf8_name_of_two_byte_length = bytes([1, 0x11, 1])
-    body = struct.pack(f"<H{len(name)}sQ", len(name), name, address)
-    return _message(_LINK, utf8_name_of_two_byte_length + body)
+@functools.lru_cache(maxsize=4096)
+def _link(name: str) -> tuple[bytes, bytes]:
+    """What comes before the target's address, and after it."""
+    utf8_name_of_two_byte_length, text = bytes([1, 0x11, 1]), name.encode()
+    named = utf8_name_of_two_byte_length + struct.pack("<H", len(text)) + text
+    message, at = _message(_LINK, named + bytes(_ADDRESS.size)), 8 + len(named)
+    return message[:at], message[at + _ADDRESS.size :]
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
