@@ -10,7 +10,8 @@ from empress.client import measuring
 from empress.core import stats
 from empress.core.box import Index
 from empress.core.columns import Array
-from empress.storage.datafile import Appender, Dataset
+from empress.storage.appender import Appender
+from empress.storage.datafile import Dataset
 from empress.storage.schema import FILTERED, NOT_STORED, RAW, chunk_row
 
 PACKED_BYTES = 2**20
@@ -78,6 +79,8 @@ class Blocks:
         if not self.summary:
             self._store_large(rows, block, mask)
         self.tiles += measuring.record_block(rows, block, mask)
+        if not self.summary:
+            self._file.settle()  # the caller may now change the block
 
     def _store_large(self, rows: Array, block: Array, mask: Array | None) -> None:
         if not self._compression and measuring.runs_as_fortran(block):
@@ -103,7 +106,7 @@ class Blocks:
         for slab in stats.pieces(values.shape, _SLAB_BYTES // values.itemsize):
             data = values[slab].reshape(-1).view(np.uint8)
             if write:
-                self._file.write(data, offset)
+                self._file.write(data, offset, borrowed=values.is_as_stored)
             digest.update(data)  # type: ignore[arg-type]
             offset += len(data)
         return first
@@ -126,6 +129,7 @@ class _Shown:
 
     def __init__(self, block: Array, mask: Array | None, dtype: np.dtype[Any]) -> None:
         self.shape, self.itemsize = block.shape, dtype.itemsize
+        self.is_as_stored = mask is None and block.flags.c_contiguous and block.dtype == dtype
         self._block, self._mask, self._dtype = block, mask, dtype
 
     def __getitem__(self, slab: tuple[slice, ...]) -> Array:

@@ -1,9 +1,11 @@
 """All that one rank has put into a transaction so far."""
 
+import functools
+import math
 import struct
 import threading
 from collections.abc import Callable
-from operator import add, gt, index
+from operator import gt, sub
 from typing import Any
 
 import numpy as np
@@ -20,11 +22,30 @@ from empress.core.variable import Definition, Variable, check_name, mixed_kinds,
 from empress.server.claims import Claims, Intent
 from empress.server.intake import Rows
 from empress.server.tagrows import bundled
-from empress.storage.datafile import Appender
+from empress.storage.appender import Appender
 from empress.storage.state import RunState
 
 _PACK_BYTES = 2 * 2**20  # small enough that its statistics find it in the cache
 _ALL_PACKS_BYTES = 24 * 2**20
+_REMEMBERED_SIZES = 4096
+
+
+class _SmallSizes(dict[Index, tuple[bytes, Index]]):
+    """For the size of a block that goes into a pack: its bytes, and the last start that fits."""
+
+    def __init__(self, shape: Index, itemsize: int) -> None:
+        self._shape, self._itemsize = shape, itemsize
+
+    def __missing__(self, size: Index) -> tuple[bytes, Index]:
+        if len(size) != len(self._shape) or not 0 < math.prod(size) * self._itemsize < PACKED_BYTES:
+            raise KeyError(size)
+        if len(self) >= _REMEMBERED_SIZES:
+            self.clear()
+        found = struct.pack(f"={len(size)}q", *size), tuple(map(sub, self._shape, size))
+        return self.setdefault(size, found)
+
+
+_small_sizes = functools.lru_cache(maxsize=4)(_SmallSizes)
 
 
 class Draft:
@@ -58,17 +79,15 @@ class Draft:
     def write(self, var: str, block: Any, start: Any, shape: Any) -> Written:
         # This is the path of a small block of a known variable, where every microsecond shows.
         try:
-            blocks, tags, dtype, limits, encode_box = self._shortcuts[var]
-            size = block.shape
-            start = tuple(map(index, start))  # NumPy's own integers would wrap around
-            box = encode_box(*start, *size)  # refuses all but 2 × ndim integers from zero up
+            blocks, tags, encode_start, sizes = self._shortcuts[var]
+            size, last_start = sizes[block.shape]
+            start = tuple(start)
+            box = encode_start(*start) + size  # refuses all but `ndim` integers from zero up
             is_plain = (
                 type(block) is np.ndarray
-                and block.dtype == dtype
-                and len(size) == len(limits)
-                and (shape is None or shape == limits)
-                and 0 < block.nbytes < PACKED_BYTES
-                and not any(map(gt, map(add, start, size), limits))
+                and block.dtype == blocks.dtype
+                and (shape is None or shape == blocks.shape)
+                and not any(map(gt, start, last_start))
             )
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
             is_plain = False
@@ -139,8 +158,8 @@ class Draft:
                 self._share_out_packs()
             blocks.shape, tags = shape, self.tagger.chunk_tags(var)
             if shape is not None and not summary and not is_stitched:
-                encode_box = struct.Struct(f"={2 * ndim}Q").pack
-                self._shortcuts[var] = blocks, tags, dtype, shape, encode_box
+                encode = struct.Struct(f"={ndim}Q").pack
+                self._shortcuts[var] = blocks, tags, encode, _small_sizes(shape, dtype.itemsize)
             box = struct.pack(f"={2 * ndim}q", *start, *values.shape)
             if is_stitched:
                 self._store(blocks, self._stitch, blocks, values, start, definition.fill_value)

@@ -26,7 +26,7 @@ def record_pack(rows: Array, values: Array, cells: Array) -> list[Tiles]:
     for size, alike in itertools.groupby(map(tuple, rows["size"].tolist())):
         count, tile = len(list(alike)), stats.tile_shape(size)
         stack = values[firsts[first] :][: count * math.prod(size)].reshape(count, *size)
-        measures = stats.measure_tiles(stack, (1, *tile))
+        measures = stats.measure_tiles(stack, tile)
         tiles += _tiles(rows[first : first + count], tile, measures)
         counts += [measures.low.size // count] * count
         found.append(measures)
@@ -39,10 +39,12 @@ def record_block(row: Array, block: Array, mask: Array | None) -> list[Tiles]:
     """For one chunk of any size, with any strides."""
     tile = stats.tile_shape(block.shape)
     if runs_as_fortran(block):
-        measures = stats.measure_tiles(block.T, tile[::-1], None if mask is None else mask.T)
-        return _record_tiles(row, tile, Measures(*(measure.T for measure in measures)))
-    mask = None if mask is None else np.atleast_1d(mask)
-    return _record_tiles(row, tile, stats.measure_tiles(np.atleast_1d(block), tile or (1,), mask))
+        found = stats.measure_tiles(
+            block.T[None], tile[::-1], None if mask is None else mask.T[None]
+        )
+        return _record_tiles(row, tile, Measures(*(measure.T for measure in found)))
+    found = stats.measure_tiles(block[None], tile, None if mask is None else mask[None])
+    return _record_tiles(row, tile, found)
 
 
 def record_unknown(row: Array) -> None:

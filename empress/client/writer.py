@@ -28,7 +28,7 @@ from empress.server.intake import Rows
 from empress.server.member import Member, logger
 from empress.server.plan import Plan
 from empress.storage import codec, layout
-from empress.storage.datafile import Appender
+from empress.storage.appender import Appender
 from empress.storage.log import Log
 from empress.storage.records import Record, Supersede
 from empress.storage.state import RunState

@@ -19,7 +19,7 @@ _BRICK_CELLS = 2**18  # measured at once: all passes over a brick find it in the
 
 
 class Measures(NamedTuple):
-    """One entry for each tile or chunk. With no valid cell, `low` lies above `high`."""
+    """Of tiles or chunks, but `total` only of chunks. With no valid cell, `low` exceeds `high`."""
 
     low: Array
     high: Array
@@ -65,54 +65,72 @@ def pieces(shape: Index, max_cells: int) -> Iterator[tuple[slice, ...]]:
 
 def measure_runs(flat: Array, firsts: Array) -> Measures:
     """Measure chunks that lie one after another in `flat`, each from its entry of `firsts`."""
-    return _measure(flat, None, lambda ufunc, array, dtype: ufunc.reduceat(array, firsts, 0, dtype))
+
+    def reduce(ufunc: np.ufunc, array: Array, dtype: Any) -> Array:
+        return ufunc.reduceat(array, firsts, 0, dtype)
+
+    return _measure(flat, None, reduce, lambda array: reduce(np.add, array, np.float64))
 
 
-def measure_tiles(values: Array, tile: Index, mask: Array | None = None) -> Measures:
-    """Measure each tile of an array. The results have the shape of the grid of tiles."""
+def measure_tiles(stack: Array, tile: Index, mask: Array | None = None) -> Measures:
+    """Measure each tile of the chunks along the first axis of `stack`.
+
+    The results have that axis, and then the shape of the grid of tiles. Totals have only that axis.
+    """
+    tile = (1, *tile)
     reduce = functools.partial(_reduce_tiles, tile)
-    if values.size <= _BRICK_CELLS:
-        return _measure(values, mask, reduce)
-    grid = tuple(-(-length // edge) for length, edge in zip(values.shape, tile, strict=True))
-    results: list[Array] = []
+    if stack.size <= _BRICK_CELLS:
+        return _measure(stack, mask, reduce, _totals)
+    grid = tuple(-(-length // edge) for length, edge in zip(stack.shape, tile, strict=True))
+    low, high = np.empty((2, *grid), statistic_dtype(stack.dtype))
+    result = Measures(low, high, np.zeros(len(stack)), *np.empty((2, *grid), np.int64))
     for tiles in pieces(grid, _BRICK_CELLS // math.prod(tile)):
         brick = tuple(slice(t.start * n, t.stop * n) for t, n in zip(tiles, tile, strict=True))
-        measures = _measure(values[brick], None if mask is None else mask[brick], reduce)
-        results = results or [np.empty(grid, measure.dtype) for measure in measures]
-        for result, measure in zip(results, measures, strict=True):
-            result[tiles] = measure
-    return Measures(*results)
+        found = _measure(stack[brick], None if mask is None else mask[brick], reduce, _totals)
+        low[tiles], high[tiles], total, result.nans[tiles], result.masked[tiles] = found
+        with np.errstate(all="ignore"):
+            result.total[tiles[0]] += total
+    return result
 
 
 def combine(tiles: Sequence[Measures], counts: Sequence[int]) -> Measures:
     """The measures of chunks, from those of their tiles, of which each has so many."""
     firsts = [0, *itertools.accumulate(counts[:-1])]
-    joined = (np.concatenate(column, axis=None) for column in zip(*tiles, strict=True))
-    ufuncs = np.minimum, np.maximum, np.add, np.add, np.add
+    low, high, total, nans, masked = (
+        np.concatenate(c, axis=None) for c in zip(*tiles, strict=True)
+    )
     with np.errstate(all="ignore"):
-        return Measures(*(f.reduceat(a, firsts) for f, a in zip(ufuncs, joined, strict=True)))
+        low, high = np.minimum.reduceat(low, firsts), np.maximum.reduceat(high, firsts)
+    return Measures(low, high, total, *(np.add.reduceat(each, firsts) for each in (nans, masked)))
 
 
-def _measure(values: Array, mask: Array | None, reduce: Callable[..., Array]) -> Measures:
+def _measure(
+    values: Array, mask: Array | None, reduce: Callable[..., Array], add: Callable[[Array], Array]
+) -> Measures:
     with np.errstate(all="ignore"):
         if values.dtype.kind == "c":
             values = np.abs(values)
-        # np.minimum spreads NaN, so the usual case finds out for free that it has none.
-        low = reduce(np.minimum, values, None)
-        none = np.zeros(low.shape, np.int64)
-        if mask is None and not (values.dtype.kind == "f" and np.isnan(low).any()):
-            high = reduce(np.maximum, values, None)
-            return Measures(low, high, reduce(np.add, values, np.float64), none, none)
+        # A sum spreads NaN, so the usual case finds out for free that it has none.
+        if mask is None and not np.count_nonzero(np.isnan(total := add(values))):
+            low, high = reduce(np.minimum, values, None), reduce(np.maximum, values, None)
+            none = np.zeros(low.shape, np.int64)
+            return Measures(low, high, total, none, none)
         absent = np.isnan(values) if mask is None else np.isnan(values) | mask
-        masked = none if mask is None else reduce(np.add, mask, np.int64)
+        counts = reduce(np.add, absent, np.int64)
+        masked = np.zeros_like(counts) if mask is None else reduce(np.add, mask, np.int64)
         lowest, highest = extremes(values.dtype)
         return Measures(
             low=reduce(np.minimum, np.where(absent, highest, values), None),
             high=reduce(np.maximum, np.where(absent, lowest, values), None),
-            total=reduce(np.add, np.where(absent, 0, values), np.float64),
-            nans=reduce(np.add, absent, np.int64) - masked,
+            total=add(np.where(absent, 0, values)),
+            nans=counts - masked,
             masked=masked,
         )
+
+
+def _totals(stack: Array) -> Array:
+    """In float64, whatever the type. `einsum` adds in vector registers, and `sum` does not."""
+    return np.einsum(stack, range(stack.ndim), [0], dtype=np.float64, casting="same_kind")
 
 
 def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
@@ -125,15 +143,23 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 def _reduce_tiles(tile: Index, ufunc: np.ufunc, array: Array, dtype: Any) -> Array:
     """Reduce the slowest axis first: NumPy then works on long rows, at the speed of memory."""
-    grid = [-(-length // edge) for length, edge in zip(array.shape, tile, strict=True)]
+    grid, axes, rows, firsts = _reduction(array.shape, tile)
+    if axes:
+        array = _reduce_axis(ufunc, array, axes[0][0], tile[axes[0][0]], dtype)
+    for axis, own_firsts in axes[1:]:  # little is left, and one call costs less than two
+        array = ufunc.reduceat(array, own_firsts, axis, dtype)
+    return ufunc.reduceat(array.reshape(rows), firsts, -1, dtype).reshape(grid)
+
+
+@functools.lru_cache(maxsize=4096)
+def _reduction(shape: Index, tile: Index) -> tuple[Index, list[tuple[int, Array]], Index, Array]:
+    """The grid; the leading axes and their cuts; the shape that is then left, and its cuts."""
+    grid = tuple(-(-length // edge) for length, edge in zip(shape, tile, strict=True))
     # Trailing axes that are not cut join the one before them, so that (n, 3) has long rows too.
     last = max((axis for axis, count in enumerate(grid) if count > 1), default=0)
-    for axis, edge in enumerate(tile[:last]):
-        if edge > 1:
-            array = _reduce_axis(ufunc, array, axis, edge, dtype)
-    rows = array.reshape(*grid[:last], -1)
-    firsts = np.arange(0, rows.shape[-1], math.prod(tile[last:]))
-    return ufunc.reduceat(rows, firsts, -1, dtype).reshape(grid)
+    axes = [(a, np.arange(0, shape[a], tile[a])) for a in range(last) if tile[a] > 1]
+    length = math.prod(shape[last:])
+    return grid, axes, (*grid[:last], length), np.arange(0, length, math.prod(tile[last:]))
 
 
 def _reduce_axis(ufunc: np.ufunc, array: Array, axis: int, edge: int, dtype: Any) -> Array:

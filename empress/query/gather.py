@@ -20,10 +20,11 @@ from empress.core.box import Box
 from empress.core.columns import Array
 from empress.core.errors import UnwrittenError
 from empress.core.stats import pieces
-from empress.query import read, threads
+from empress.query import read
 from empress.query.mosaic import Cut, Mosaic
 from empress.query.read import SLAB_BYTES
 from empress.query.route import Route, Window, windows
+from empress.storage import threads
 from empress.storage.datareader import WINDOW_BYTES, DataFile, OpenFiles
 from empress.storage.schema import FOREIGN
 

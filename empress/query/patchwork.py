@@ -13,11 +13,11 @@ from xxhash import xxh3_64_intdigest
 from empress.core.box import Box
 from empress.core.columns import Array
 from empress.core.table import Table
-from empress.query import threads
 from empress.query.gather import gather
 from empress.query.mosaic import Mosaic
 from empress.query.read import SLAB_BYTES, Location
 from empress.query.route import Route
+from empress.storage import threads
 from empress.storage.datareader import DataFile, OpenFiles, Source
 
 _THIN_BYTES = 2**17  # beyond so many needless bytes, a map is cheaper than a read

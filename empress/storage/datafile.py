@@ -1,10 +1,8 @@
-"""Writing a step's data file: ranks append arrays, and then their server seals it as HDF5."""
+"""A step's data file: once ranks have appended their arrays, their server seals it as HDF5."""
 
-import contextlib
 import os
 import struct
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,8 +14,7 @@ from empress.core.columns import Array
 from empress.core.errors import StorageError
 from empress.core.variable import Definition, Variable
 from empress.storage import disk
-from empress.storage.codec import Compressor
-from empress.storage.hdf5 import Chunked, IndexBuilder, Piece
+from empress.storage.hdf5 import Chunked, IndexBuilder
 
 PAGE_BYTES = 4096
 """Ranks reserve whole pages, so that no two write to the same one. The first is the header."""
@@ -28,9 +25,6 @@ IDENTITY_BYTES = 64
 SEAL = struct.Struct("<QQ")
 """After that: where the index begins, and the checksum of the superblock and the index."""
 
-_ALIGNMENT_BYTES = 64
-_SYNC_AHEAD_BYTES = 8 * 2**20
-_COMPRESSED_BATCH_BYTES = 2**22
 _DESCRIBED = (
     "rank",
     "dataset",
@@ -65,92 +59,6 @@ def group_name(var: str) -> str:
 
 def identity(path: str) -> bytes:
     return os.path.basename(path).encode().ljust(IDENTITY_BYTES, b"\0")
-
-
-class Appender:
-    """One rank's hold on a data file that others may be writing too.
-
-    `reserve(pages)` returns the first of that many pages, counted from 0, that are ours alone.
-    It is None for a file that is not shared.
-    """
-
-    def __init__(self, path: str, reserve: Callable[[int], int] | None) -> None:
-        self.path = path
-        self.end = 0
-        self._reserve = reserve
-        self._descriptor: int | None = None
-        self._unsynced_bytes = 0
-        self._syncer: threading.Thread | None = None
-        self._sync_error: OSError | None = None
-
-    def reserve(self, size_bytes: int) -> int:
-        offset = self.end + -self.end % _ALIGNMENT_BYTES
-        if offset + size_bytes > self.end + -self.end % PAGE_BYTES:  # no room in our last page
-            offset = max(PAGE_BYTES, self.end + -self.end % PAGE_BYTES)
-            if self._reserve is not None:
-                offset = (1 + self._reserve(-(-size_bytes // PAGE_BYTES))) * PAGE_BYTES
-        self.end = offset + size_bytes
-        return offset
-
-    def write(self, data: Any, offset: int) -> None:
-        with disk.failing_to("write", self.path):
-            if self._descriptor is None:
-                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666)
-            disk.write_at(self._descriptor, data, offset)
-        self._unsynced_bytes += memoryview(data).nbytes
-        if self._unsynced_bytes >= _SYNC_AHEAD_BYTES and not (
-            self._syncer and self._syncer.is_alive()
-        ):
-            self._unsynced_bytes = 0
-            self._syncer = threading.Thread(target=self._sync_ahead, args=(self._descriptor,))
-            self._syncer.start()
-
-    def _sync_ahead(self, descriptor: int) -> None:
-        """Let the disk work while this rank computes. The system reports an error only once."""
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            self._sync_error = error
-
-    def append_compressed(self, values: Any, dtype: np.dtype[Any], codec: str) -> Chunked:
-        compressor = Compressor(codec, values)
-        pieces: list[Piece] = []
-        waiting: list[Piece] = []
-        batch = bytearray()
-
-        def flush() -> None:
-            offset = self.reserve(len(batch))
-            self.write(bytes(batch), offset)
-            pieces.extend(piece._replace(address=offset + piece.address) for piece in waiting)
-            waiting.clear()
-            batch.clear()
-
-        for origin, skipped, data in compressor.pieces(dtype):
-            if len(batch) >= _COMPRESSED_BATCH_BYTES:
-                flush()
-            waiting.append(Piece(origin, len(batch), len(data), skipped))
-            batch += data
-        flush()
-        return Chunked(compressor.shape, compressor.filters, pieces)
-
-    def close(self, *, sync: bool) -> None:
-        with disk.failing_to("write", self.path):
-            if self._syncer is not None:
-                self._syncer.join()
-            descriptor, self._descriptor = self._descriptor, None
-            if descriptor is None:
-                return
-            try:
-                if self._sync_error is not None:
-                    raise self._sync_error
-                if sync:
-                    os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-    def abandon(self) -> None:
-        with contextlib.suppress(StorageError):
-            self.close(sync=False)
 
 
 class Described(NamedTuple):

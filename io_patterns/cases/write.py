@@ -1,7 +1,8 @@
 """A durable step, with statistics and the ten tags.
 
 Only Empress writes the tags. Every side ends its step with fsync; opening and closing are not
-timed. A serial peer writes a file for each rank, and so does h5py where that is faster.
+timed. Earlier steps are dropped from the page cache before each turn. A serial peer writes a file
+for each rank, and so does h5py where that is faster.
 """
 
 from collections.abc import Iterator

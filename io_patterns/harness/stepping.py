@@ -10,7 +10,7 @@ from io_patterns.harness import ranks
 from io_patterns.harness.bench import Bench
 from io_patterns.harness.checks import same_arrays
 from io_patterns.harness.figures import Timings
-from io_patterns.harness.files import scratch_folder
+from io_patterns.harness.files import evict, scratch_folder
 from io_patterns.sides.format import Format, Job, WriteStep
 from io_patterns.workload.fields import Block, Workload
 
@@ -43,7 +43,11 @@ def time_steps(
                 form.name: _next_step(stack.enter_context(form.writer(job)), blocks)
                 for form, job in jobs.items()
             }
-            timings = bench.take_turns(describe(workload), sides, None, repeats=repeats)
+            # Every side then reuses memory that the cache has had, as a long job would.
+            before = None if len(blocks) == 1 else lambda side: evict(folder)
+            timings = bench.take_turns(
+                describe(workload), sides, None, before=before, repeats=repeats
+            )
         comm.Barrier()
         for (form, job), step in itertools.product(jobs.items(), range(1, 1 + repeats)):
             same_arrays(form.name, form.stored(job.path, step, blocks), (b.values for b in blocks))

@@ -19,7 +19,7 @@ from empress.server.coordinator import Coordinator
 from empress.server.intake import Ballot, Intake
 from empress.server.member import FEW_SERVERS, Letter
 from empress.storage import compaction, layout
-from empress.storage.datafile import Appender
+from empress.storage.appender import Appender
 from empress.storage.log import Log
 from empress.storage.records import Close, Fence, Job
 from empress.storage.state import RunState

@@ -14,7 +14,7 @@ from empress.client import foreign
 from empress.client.foreign import Cells, Measured
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, EmpressError, Failure
-from empress.query import threads
+from empress.storage import threads
 from empress.storage.foreign import Field, ForeignSource, Indexed
 from empress.storage.foreignreader import ForeignFile
 

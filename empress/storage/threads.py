@@ -1,4 +1,4 @@
-"""Sharing large reads among the cores that this process has to itself."""
+"""Sharing large reads and writes among the cores that this process has to itself."""
 
 import collections
 import contextlib
@@ -8,11 +8,14 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from empress.core.columns import Array
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -38,7 +41,16 @@ def _pool(pid: int) -> Any:
     """One for each process: a fork inherits no threads."""
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(count() - 1, "empress-read")
+    return ThreadPoolExecutor(count() - 1, "empress")
+
+
+def start(work: Callable[..., None], *arguments: Any) -> "Future[None] | None":
+    """Begin `work` on a free core. Without one, do it now."""
+    if count() > 1:
+        with contextlib.suppress(RuntimeError):  # no thread starts at exit
+            return _pool(os.getpid()).submit(work, *arguments)
+    work(*arguments)
+    return None
 
 
 def share(work: Callable[[Iterable[T]], None], items: list[T], *, in_order: bool) -> None:
