@@ -58,7 +58,7 @@ def group_name(var: str) -> str:
 
 
 def identity(path: str) -> bytes:
-    return os.path.basename(path).encode().ljust(IDENTITY_BYTES, b"\0")
+    return path.rpartition("/")[2].encode().ljust(IDENTITY_BYTES, b"\0")
 
 
 class Described(NamedTuple):

@@ -62,7 +62,7 @@ class DataFile:
                 raise self.damaged("it is missing") from None
             status = os.fstat(self._descriptor)
             self._version = _version(status)
-            if hasattr(os, "posix_fadvise"):
+            if status.st_size > _ADVICE_BYTES and hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
             if status.st_size != source.size_bytes:
                 raise self.damaged(f"it has {status.st_size} bytes instead of {source.size_bytes}")
@@ -98,7 +98,8 @@ class DataFile:
 
     def read_into(self, target: Array, offset: int) -> None:
         """Fill a C-contiguous array."""
-        self.read_bytes(target.reshape(-1).view(np.uint8).data, offset)
+        if (count := os.preadv(self._descriptor, [target], offset)) < target.nbytes:  # type: ignore[list-item]
+            self.read_bytes(target.reshape(-1).view(np.uint8).data[count:], offset + count)
 
     def read_bytes(self, view: memoryview, offset: int) -> None:
         while view:

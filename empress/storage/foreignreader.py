@@ -6,20 +6,19 @@ import mmap
 import os
 import threading
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, require
+from empress.storage import readahead
 from empress.storage.datareader import DataFile
 from empress.storage.decoding import Decoding
 from empress.storage.foreign import ForeignSource
 
 CACHE_BYTES = 8 * 2**20
-_AHEAD_BYTES = 32 * 2**20
-_MAX_REQUEST_BYTES = 256 * 2**20
-_ADVICE_BYTES = 2**19  # the kernel ignores most of a longer request to read ahead
 LIBRARY_ERRORS = (OSError, KeyError, RuntimeError, ValueError)
 """What h5py raises on a damaged file."""
 
@@ -61,7 +60,6 @@ class ForeignFile(DataFile):
         self.touched = set()
         # Decompressing a huge storage chunk once for each read would be too slow.
         self._stays_open = self.field.cache_bytes > CACHE_BYTES and not self.field.indirect
-        self._requested = 0  # the end of the bytes that the disk has been asked for
         # HDF5 looks for a virtual dataset's sources itself, and is silent if it finds none.
         self.is_untouched = all([file.check() for file in self._files]) and not self.field.indirect  # noqa: C419
         with self:
@@ -111,22 +109,31 @@ class ForeignFile(DataFile):
         whole: Array = np.ndarray(field.shape, field.stored, mapped, field.offset)
         return self.physical(whole[*self._selection(cells, field.record), ...], dtype)
 
-    def request_around(self, cells: tuple[slice, ...], record: int) -> None:
-        """A slab of contiguous data is scattered runs. Ask for their span and more, in order."""
-        field = self.field
-        if field.offset is None or not cells or not hasattr(os, "posix_fadvise"):
-            return
-        selection, itemsize = self._selection(cells, record), np.dtype(field.stored).itemsize
-        ends = [(s.start, s.stop - 1) if isinstance(s, slice) else (s, s) for s in selection]
-        first, last = field.offset + np.ravel_multi_index(ends, field.shape) * itemsize
-        stop = min(last + _AHEAD_BYTES, field.offset + math.prod(field.shape) * itemsize)
-        if last - first > _MAX_REQUEST_BYTES or stop <= self._requested:
-            return
-        with contextlib.suppress(OSError), open(self.path, "rb", buffering=0) as file:
-            for at in range(max(first, self._requested), stop, _ADVICE_BYTES):
-                length = min(_ADVICE_BYTES, stop - at)
-                os.posix_fadvise(file.fileno(), at, length, os.POSIX_FADV_WILLNEED)
-        self._requested = stop
+    @contextlib.contextmanager
+    def reading_ahead(self) -> Iterator[Callable[[tuple[slice, ...], int], Array]]:
+        """As `stored`, for slabs that come in order. The disk is kept ahead of them."""
+        places, fetcher = self._places(), readahead.Fetcher(self.path)
+
+        def stored(cells: tuple[slice, ...], record: int) -> Array:
+            if places is not None:
+                selection = self._selection(cells, record)
+                ends = [(s.start, s.stop - 1) if type(s) is slice else (s, s) for s in selection]
+                fetcher.fetch(places.due(*zip(*ends, strict=True)))
+            return self.stored(cells, record)
+
+        with contextlib.closing(fetcher):
+            yield stored
+
+    def _places(self) -> readahead.Contiguous | readahead.Chunked | None:
+        field, itemsize = self.field, np.dtype(self.field.stored).itemsize
+        if math.prod(field.shape) * itemsize < readahead.LEAST_BYTES:
+            return None
+        if field.offset is not None:
+            return readahead.Contiguous(field.offset, field.shape, itemsize)
+        with contextlib.suppress(*LIBRARY_ERRORS):  # the read itself will name any damage
+            if (dataset := self._dataset_of_field()).chunks:
+                return readahead.Chunked(dataset)
+        return None
 
     def stored(self, cells: tuple[slice, ...], record: int) -> Array:
         """Cells of any record, as the file has them."""

@@ -94,11 +94,9 @@ class Share:
             self._reading, field = tasks[0].step, self._field(tasks[0])
             files = tuple(self._steps[self._reading].files[n] for n in field.files)
             source = ForeignSource(files, replace(field, record=0))
-            with contextlib.closing(ForeignFile(source)) as file:
+            with contextlib.closing(ForeignFile(source)) as file, file.reading_ahead() as stored:
                 for task in tasks:
-                    record = self._field(task).record
-                    file.request_around(task.slab, record)
-                    yield task, file, file.stored(task.slab, record)
+                    yield task, file, stored(task.slab, self._field(task).record)
             if not all(each.check() for each in files):
                 raise DamagedError(
                     f"{file.path} changed while it was being indexed; --watch waits for its writer"
