@@ -1,16 +1,21 @@
 """Tags on their way to a shard."""
 
+import array
+import bisect
 import collections
 import itertools
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
-from empress.core import columns
+from empress.core import columns, wire
 from empress.core.box import Box, Region
+from empress.core.columns import Array
 from empress.core.coordinates import Coordinate, in_indices
 from empress.core.errors import UsageError
 from empress.core.values import TagType, value_column
@@ -68,33 +73,46 @@ class Unplaced(Struct, array_like=True):
 
 
 class Bundle(Struct, array_like=True, gc=False):
-    """A rank's tags of one target and number of axes, flat, so that a server can join thousands
-    of bundles without a step for each series. A key is a name and a variable, with NUL between.
+    """A rank's tags of one target and number of axes, as a few runs of bytes, so that a server
+    joins thousands of bundles without a Python object for each tag.
+
+    Each `TagRows` has one of the `heads`, and one of the `keys`: its name and variable.
     """
 
     target: int
     ndim: int
-    keys: list[str]
-    counts: list[int]
+    heads: bytes
+    keys: bytes  # encoded, since a server needs each distinct one only once
     boxes: bytes
-    values: list[Any]
+    numbers: bytes  # a float64 for each tag; zero where its value is listed instead
+    listed: list[Any]
+
+
+_HEAD = np.dtype([("digest", "u8"), ("count", "i8"), ("is_listed", "?")])
+_pack_head = struct.Struct("=Qq?").pack
+_NUMBERS = {float, bool}
 
 
 def bundled(found: Iterable[TagRows]) -> list[Bundle]:
     groups: dict[tuple[int, int], list[TagRows]] = collections.defaultdict(list)
     for rows in found:
         groups[rows.target, len(rows.boxes) // len(rows.values) // 16].append(rows)
-    return [
-        Bundle(
-            target,
-            ndim,
-            [f"{rows.name}\0{rows.var}" for rows in group],
-            [len(rows.values) for rows in group],
-            b"".join([rows.boxes for rows in group]),
-            list(chain.from_iterable([rows.values for rows in group])),
-        )
-        for (target, ndim), group in groups.items()
-    ]
+    return [_bundle(target, ndim, group) for (target, ndim), group in groups.items()]
+
+
+def _bundle(target: int, ndim: int, group: list[TagRows]) -> Bundle:
+    heads, numbers, listed = [], array.array("d"), []
+    for rows in group:
+        if is_listed := not _NUMBERS.issuperset(map(type, rows.values)):
+            listed += rows.values
+            numbers.frombytes(bytes(numbers.itemsize * len(rows.values)))
+        else:
+            numbers.fromlist(rows.values)
+        digest = xxh3_64_intdigest(f"{rows.name}\0{rows.var}".encode())
+        heads.append(_pack_head(digest, len(rows.values), is_listed))
+    keys = wire.encode([(rows.name, rows.var) for rows in group])
+    boxes = b"".join([rows.boxes for rows in group])
+    return Bundle(target, ndim, b"".join(heads), keys, boxes, numbers.tobytes(), listed)
 
 
 def as_series(bundles: Iterable[Bundle], types: Mapping[str, TagType]) -> Iterator[SeriesRows]:
@@ -103,30 +121,51 @@ def as_series(bundles: Iterable[Bundle], types: Mapping[str, TagType]) -> Iterat
     for bundle in bundles:
         groups[bundle.target, bundle.ndim].append(bundle)
     for (target, ndim), group in groups.items():
-        numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-        keys = map(numbers.__getitem__, chain.from_iterable([each.keys for each in group]))
-        counts = np.fromiter(chain.from_iterable([each.counts for each in group]), np.int64)
-        series = columns.narrow(np.fromiter(keys, np.int64, len(counts))).repeat(counts)
-        order, ends = series.argsort(kind="stable"), np.bincount(series).cumsum().tolist()
-        values = np.fromiter(
-            chain.from_iterable([each.values for each in group]), object, len(order)
-        )[order]
-        boxes = np.frombuffer(b"".join([each.boxes for each in group]), np.int64)
-        boxes = boxes.reshape(len(order), 2, ndim).take(order, 0)
-        start, size, firsts = (
-            columns.narrow(boxes[:, 0]),
-            columns.narrow(boxes[:, 1]),
-            [0, *ends[:-1]],
-        )
-        lows = np.minimum.reduceat(boxes[:, 0], firsts).tolist()
-        highs = np.maximum.reduceat(boxes[:, 0] + boxes[:, 1], firsts).tolist()
-        targets = columns.repeated(target, len(order))
-        for key, first, end, low, high in zip(numbers, firsts, ends, lows, highs, strict=True):
-            name, var = key.split("\0")
-            arrays = {
-                "target": targets[first:end],
-                "value": value_column(types[name], values[first:end].tolist()),
-            }
-            if var:
-                arrays |= {"start": start[first:end], "size": size[first:end]}
-            yield SeriesRows(Series("tags", name, var, types[name], ndim), arrays, (low, high))
+        yield from _series(target, ndim, group, types)
+
+
+def _series(
+    target: int, ndim: int, group: list[Bundle], types: Mapping[str, TagType]
+) -> Iterator[SeriesRows]:
+    heads = np.frombuffer(b"".join([each.heads for each in group]), _HEAD)
+    keys, numbering = _numbered(heads["digest"], group)
+    series = numbering.repeat(heads["count"])
+    order, ends = series.argsort(kind="stable"), np.bincount(series).cumsum().tolist()
+    firsts = [0, *ends[:-1]]
+    boxes = np.frombuffer(b"".join([each.boxes for each in group]), np.int64)
+    boxes = boxes.reshape(len(order), 2, ndim)
+    start, size = (columns.narrow(boxes[:, edge]).take(order, 0) for edge in (0, 1))
+    lows = np.minimum.reduceat(start, firsts).tolist()
+    highs = np.maximum.reduceat(np.add(start, size, dtype=np.int64), firsts).tolist()
+    numbers = np.frombuffer(b"".join([each.numbers for each in group]))[order]
+    is_listed = heads["is_listed"].repeat(heads["count"])
+    listed = columns.objects(list(chain.from_iterable([each.listed for each in group])))
+    positions, is_listed = is_listed.cumsum()[order] - 1, is_listed[order]
+    any_listed = np.logical_or.reduceat(is_listed, firsts).tolist()
+    targets = columns.repeated(target, len(order))
+    for n, ((name, var), own) in enumerate(zip(keys, map(slice, firsts, ends), strict=True)):
+        values = numbers[own]
+        if any_listed[n]:
+            mixed = np.where(is_listed[own], listed[positions[own]], values)
+            values = value_column(types[name], mixed.tolist())
+        elif types[name] == "bool":
+            values = values.astype(bool)
+        arrays = {"target": targets[own], "value": values}
+        if var:
+            arrays |= {"start": start[own], "size": size[own]}
+        yield SeriesRows(Series("tags", name, var, types[name], ndim), arrays, (lows[n], highs[n]))
+
+
+def _numbered(digests: Array, group: list[Bundle]) -> tuple[list[tuple[str, str]], Array]:
+    """The distinct keys, and for each head the number of its own among them."""
+    rising = np.sort(digests)
+    distinct = rising[np.append(True, rising[1:] != rising[:-1])]
+    numbering, examples = distinct.searchsorted(digests), np.empty(len(distinct), np.int64)
+    examples[numbering] = np.arange(len(digests))
+    firsts = [0, *itertools.accumulate([len(each.heads) // _HEAD.itemsize for each in group])]
+    keys, decoded = [], {}
+    for head in examples.tolist():
+        if (at := bisect.bisect(firsts, head) - 1) not in decoded:
+            decoded[at] = wire.decode(group[at].keys, list[tuple[str, str]])
+        keys.append(decoded[at][head - firsts[at]])
+    return keys, columns.narrow(numbering)
