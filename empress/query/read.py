@@ -14,10 +14,12 @@ from empress.core.errors import DamagedError, UsageError
 from empress.core.stats import pieces
 from empress.storage.datafile import dataset_path
 from empress.storage.datareader import DataFile, open_source
-from empress.storage.schema import FOREIGN, NOT_STORED
+from empress.storage.schema import FOREIGN, NOT_STORED, RAW
 
 SLAB_BYTES = 2**20
 """Large chunks move in slabs this big, so that the checksum finds each one in the cache."""
+
+_CHUNKS_AHEAD, _SMALL_BYTES = 128, 2**17
 
 
 class Location(NamedTuple):
@@ -41,6 +43,10 @@ class Location(NamedTuple):
     def stored_shape(self) -> Index:
         return self.size[::-1] if self.order else self.size
 
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.size) * np.dtype(self.dtype).itemsize
+
     def corrupt(self, file: DataFile) -> DamagedError:
         box = Box(self.start, tuple(map(int.__add__, self.start, self.size)))
         return file.damaged(
@@ -59,9 +65,24 @@ def read_chunk(chunk: Location) -> Array:
 
 def read_chunks(chunks: Iterable[Location]) -> Iterator[Array]:
     for _, neighbours in itertools.groupby(chunks, lambda chunk: chunk.source):
-        with _opened(first := next(neighbours)) as file:
-            for chunk in itertools.chain([first], neighbours):
+        yield from _read_neighbours(neighbours)
+
+
+def _read_neighbours(chunks: Iterator[Location]) -> Iterator[Array]:
+    some = list(itertools.islice(chunks, _CHUNKS_AHEAD))
+    with _opened(some[0]) as file:
+        while some:
+            _request_small(file, some)
+            for chunk in some:
                 yield read_from(file, chunk)
+            some = list(itertools.islice(chunks, _CHUNKS_AHEAD))
+
+
+def _request_small(file: DataFile, chunks: list[Location]) -> None:
+    """A cold small chunk is mostly waiting, so the disk gets many to find at once."""
+    if len(chunks) > 1 and chunks[-1].codec == RAW and not file.is_cached(chunks[-1].offset):
+        sizes = ((c.offset, c.size_bytes) for c in chunks if c.codec == RAW)
+        file.request((at, at + size) for at, size in sizes if size <= _SMALL_BYTES)
 
 
 def not_stored(var: str) -> UsageError:
