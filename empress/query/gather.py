@@ -134,7 +134,9 @@ def _copy_runs(file: DataFile, mosaic: Mosaic, out: Array, runs: Iterable[list[C
     landing = threads.scratch(SLAB_BYTES).data
     for run in runs:
         base = run[0][1]
-        if (size_bytes := run[-1][2] - base) > SLAB_BYTES:
+        size_bytes = run[-1][2] - base
+        # A chunk that spans the box's rows needs no landing place.
+        if len(run) == 1 and (size_bytes > SLAB_BYTES or out[run[0][5]].flags.c_contiguous):
             read.fill_whole(file, mosaic.location(run[0][0]), out[run[0][5]])
             continue
         file.read_bytes(landing[:size_bytes], base)

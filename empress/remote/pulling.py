@@ -26,6 +26,7 @@ from empress.storage.records import Record
 Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], object]]]
 
 _ATTEMPTS = 64  # each compaction at the source during a pull costs one, and keeps what has come
+_SYNC_AHEAD_BYTES = 8 * PIECE_BYTES
 _RACES = (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST)
 
 
@@ -122,6 +123,8 @@ def _fetch(
             if len(data) != size_bytes:
                 raise DamagedError(f'{name} of run "{run}" at {link.url} has the wrong size')
             disk.write_at(descriptor, data, offset)
+            if offset and offset % _SYNC_AHEAD_BYTES == 0:
+                os.fsync(descriptor)  # the disk works while other pieces travel
             return size_bytes, True
         finally:
             os.close(descriptor)

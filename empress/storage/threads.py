@@ -57,6 +57,9 @@ def share(work: Callable[[Iterable[T]], None], items: list[T], *, in_order: bool
     """Let threads take items: `in_order`, or else each from its own stretch, and then from the
     far end of the others'. Returns, or raises, only when all have stopped.
     """
+    if threading.current_thread() is not threading.main_thread():
+        work(items)  # a service or Dask is sharing out the cores already
+        return
     parts = min(count(), len(items))
     ends = (len(items) * n // parts for n in range(parts + 1))
     queues = [collections.deque(items[a:b]) for a, b in itertools.pairwise(ends)]

@@ -3,12 +3,15 @@
 All ranks write three steps (a peer that is not parallel is written by one), and fewer read the
 middle step, each its slab, into new arrays. Opening is not timed. A cold read follows a fresh open
 and `posix_fadvise`. h5py counts at the better of a contiguous and a chunked dataset for each read,
-and keeps its chunk cache between warm turns.
+and keeps its chunk cache between warm turns. Empress keeps the route of a box that it has read, so
+sweeps through planes that are new in each turn are timed too. It loads its catalog at the first
+read, which a cold read therefore includes; ADIOS2 loads its own on opening.
 """
 
 import collections
 import contextlib
 import functools
+import itertools
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,12 +27,13 @@ from io_patterns.harness.files import evict, scratch_folder
 from io_patterns.sides import bp5, hdf5_shared, ours
 from io_patterns.sides.format import Format, Job, Read, Reader
 from io_patterns.workload.fields import DTYPES, STEPS, VARIABLES, Workload
-from io_patterns.workload.grid import Array, shape_of
+from io_patterns.workload.grid import Array, Box, shape_of
 from io_patterns.workload.patterns import Pattern, patterns
 
 SPREAD = True
 
 _STEP = 1
+_SWEPT_PLANES = 16
 _PEERS = bp5.NAME, hdf5_shared.NAME
 _READERS: dict[Format, Reader] = {
     ours.FORMAT: ours.reader,
@@ -66,15 +70,46 @@ def _write(bench: Bench, form: Format, path: Path, workload: Workload) -> None:
 
 
 def _read_all(bench: Bench, workload: Workload) -> Iterator[Figure]:
-    warm, cold = (
-        [(p.number, _read(bench, workload, p, cache)) for p in patterns(workload)]
-        for cache in ("warm", "cold")
-    )
+    def timed(cache: str) -> list[tuple[int, Timings]]:
+        return [(p.number, _read(bench, workload, p, cache)) for p in patterns(workload)]
+
+    warm = timed("warm")
+    sweeps = [_sweep(bench, workload, axis) for axis in range(len(workload.grid.shape))]
+    cold = timed("cold")
     for peer in _PEERS:
         work = f"geometric mean, warm, {workload.dtype}"
         yield Figure(work, _mean_speedup(warm, peer), FASTER, at_least(2), peer)
     for _, timings in warm + cold:
         yield timings.faster(*_PEERS, target=at_least(0.8))
+    for timings in sweeps:
+        yield timings.faster(*_PEERS)
+
+
+def _sweep(bench: Bench, workload: Workload, axis: int) -> Timings:
+    whole, var = workload.grid.whole, workload.variables[0]
+    positions = {form.name: itertools.cycle(range(whole[axis].stop)) for form in _READERS}
+    boxes: list[Box] = []
+
+    def before(side: str) -> None:
+        planes = (slice(at, at + 1) for at in itertools.islice(positions[side], _SWEPT_PLANES))
+        own = (ranks.slab((*whole[:axis], at, *whole[axis + 1 :]), bench.comm) for at in planes)
+        boxes[:] = filter(None, own)
+
+    def sweep(read: Read) -> list[Array]:
+        return [read(_STEP, [var], box)[0] for box in boxes]
+
+    def check(side: str, found: list[Array]) -> None:
+        same_arrays(side, found, (workload.cells(_STEP, var, box) for box in boxes))
+
+    with contextlib.ExitStack() as stack:
+        sides = {
+            form.name: functools.partial(
+                sweep, stack.enter_context(opened(_path(bench.folder, form)))
+            )
+            for form, opened in _READERS.items()
+        }
+        work = f"{_SWEPT_PLANES} new planes across {'xyz'[axis]}, warm, {workload.dtype}"
+        return bench.take_turns(work, sides, check, before=before)
 
 
 def _read(bench: Bench, workload: Workload, pattern: Pattern, cache: str) -> Timings:
