@@ -82,6 +82,7 @@ def _record(rows: Array, measures: Measures, cells: Any) -> None:
     rows["min"], rows["max"] = measures.low, measures.high
     rows["nans"], rows["masked"] = measures.nans, measures.masked
     with np.errstate(all="ignore"):
-        rows["mean"] = measures.total / valid
+        # Rounding must not move the mean of equal values.
+        rows["mean"] = np.where(measures.low == measures.high, measures.low, measures.total / valid)
     if rows.dtype["min"].kind == "f" and not valid.all():
         rows["min"][valid == 0] = rows["max"][valid == 0] = np.nan

@@ -84,7 +84,7 @@ def _is_worth_threads(size_bytes: int, chunks: int) -> bool:
 
 def _copy_window(file: DataFile, window: Window, out: Array) -> None:
     cuts = window.cuts
-    if file.touch(window.granules) and not file.is_cached(cuts[len(cuts) // 2][1]):
+    if file.touch(set().union(*window.granules)) and not file.is_cached(cuts[len(cuts) // 2][1]):
         file.request(_runs_of_bytes(cuts, out.itemsize))
     if out.nbytes >= _THREADED_BYTES and _is_worth_threads(
         sum([math.prod(cut[3]) for cut in cuts]) * out.itemsize, len(cuts)

@@ -19,7 +19,7 @@ class Window(NamedTuple):
     """Parts of chunks that can be mapped at once, and the granules of the file that they span."""
 
     cuts: list[Cut]
-    granules: set[int]
+    granules: list[range]
 
 
 class Visit(NamedTuple):
@@ -43,7 +43,8 @@ class Route:
         self._visits = list(self._find()) if len(self.rows) <= CUTS_AT_ONCE else None
 
     def __len__(self) -> int:
-        return len(self.rows)
+        """A measure of its memory."""
+        return len(self.rows) + sum([len(visit.windows) for visit in self._visits or ()])
 
     def visits(self) -> Iterable[Visit]:
         """A long route is found as it is walked, so that it takes bounded memory."""
@@ -76,15 +77,19 @@ class Route:
 
 def windows(cuts: Iterable[Cut]) -> list[Window]:
     found: list[Window] = []
+    spanned: set[int] = set()  # by the last window
     for cut in cuts:
         first, end = cut[1:3]
         if end - first > WINDOW_BYTES:
             found += windows(_halves(Cut(*cut)))
+            spanned.clear()
             continue
-        if not found or len(found[-1].granules) * GRANULE_BYTES + end - first > WINDOW_BYTES:
-            found.append(Window([], set()))
+        if not spanned or len(spanned) * GRANULE_BYTES + end - first > WINDOW_BYTES:
+            found.append(Window([], []))
+            spanned.clear()
+        spanned.update(granules := range(first // GRANULE_BYTES, -(-end // GRANULE_BYTES)))
         found[-1].cuts.append(cut)
-        found[-1].granules.update(range(first // GRANULE_BYTES, -(-end // GRANULE_BYTES)))
+        found[-1].granules.append(granules)
     return found
 
 

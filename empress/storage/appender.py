@@ -81,8 +81,10 @@ class Appender:
             ):
                 return
             self._unsynced_bytes = 0
-            self._syncer = threading.Thread(target=self._sync_ahead, args=(descriptor,))
-            self._syncer.start()
+            syncer = threading.Thread(target=self._sync_ahead, args=(descriptor,))
+            with contextlib.suppress(RuntimeError):  # without a thread, the last fsync does it all
+                syncer.start()
+                self._syncer = syncer
 
     def _sync_ahead(self, descriptor: int) -> None:
         """Let the disk work while this rank computes. The system reports an error only once."""

@@ -74,7 +74,8 @@ class Fetcher:
 
     def fetch(self, ranges: Ranges) -> None:
         if ranges:
-            self._thread.submit(self._send, ranges)
+            with contextlib.suppress(RuntimeError):  # without a thread, reading is only slower
+                self._thread.submit(self._send, ranges)
 
     def _send(self, ranges: Ranges) -> None:
         with (

@@ -246,7 +246,8 @@ class Shard:
             return data
 
     def _blob(self, blob: int) -> bytes:
-        return _reader(self.path, self._version).blob(blob)
+        ((data,),) = self.select("select data from blobs where id = ?", (blob,))
+        return data
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -268,11 +269,6 @@ class _Reader:
 
     def select(self, sql: str, parameters: tuple[Any, ...]) -> list[Any]:
         return self._connection.execute(sql, parameters).fetchall()
-
-    def blob(self, number: int) -> bytes:
-        """With one copy fewer than a `select` makes."""
-        with self._connection.blobopen("blobs", "data", number, readonly=True) as blob:
-            return blob.read()
 
     def __del__(self) -> None:
         self._connection.close()

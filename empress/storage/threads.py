@@ -38,16 +38,28 @@ def _setting(name: str) -> int:
 
 @functools.cache
 def _pool(pid: int) -> Any:
-    """One for each process: a fork inherits no threads."""
+    """One for each process: a fork inherits no threads.
+
+    All threads start now, or the pool refuses all work. A `submit` that failed to start one would
+    leave its work queued, to be done a second time when its file and buffer mean something else.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(count() - 1, "empress")
+    pool, all_started = ThreadPoolExecutor(count() - 1, "empress"), threading.Event()
+    try:
+        for _ in range(count() - 1):
+            pool.submit(all_started.wait)
+    except RuntimeError:
+        pool.shutdown(wait=False, cancel_futures=True)
+    finally:
+        all_started.set()
+    return pool
 
 
 def start(work: Callable[..., None], *arguments: Any) -> "Future[None] | None":
     """Begin `work` on a free core. Without one, do it now."""
     if count() > 1:
-        with contextlib.suppress(RuntimeError):  # no thread starts at exit
+        with contextlib.suppress(RuntimeError):  # the pool is shut, as it is at exit
             return _pool(os.getpid()).submit(work, *arguments)
     work(*arguments)
     return None
@@ -72,7 +84,7 @@ def share(work: Callable[[Iterable[T]], None], items: list[T], *, in_order: bool
 
     runs = [iter(items)] * parts if in_order else list(map(taken, queues))
     futures = []
-    with contextlib.suppress(RuntimeError):  # no thread starts at exit; this one then takes all
+    with contextlib.suppress(RuntimeError):  # if the pool is shut, this thread takes all
         for run in runs[1:]:
             futures.append(_pool(os.getpid()).submit(work, run))
     try:

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -200,3 +201,23 @@ def test_a_query_and_a_read_import_neither_mpi4py_nor_h5py(path, store):
         "assert not {'mpi4py', 'h5py', 'pandas', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+def test_thin_slices_of_a_large_chunk_leave_little_memory_behind(path):
+    with empress.create(path) as run, run.step(0):
+        empress.write("v", np.broadcast_to(np.arange(2**18, dtype="f4"), (128, 2**18)))
+    run = empress.open(path)["run"]
+    tracemalloc.start()
+    try:
+        assert all((run.read("v", 0, np.s_[:, at]) == at).all() for at in range(40))
+        assert tracemalloc.get_traced_memory()[0] < 2**21
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [(30,), (1000, 1000)], ids=str)
+def test_the_mean_of_equal_values_is_that_value(path, shape):
+    with empress.create(path) as run:
+        with run.step(0):
+            empress.write("v", np.full(shape, 0.1))
+        assert run.chunks("v").values("mean") == [0.1]

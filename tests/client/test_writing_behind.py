@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -52,3 +54,29 @@ def test_a_full_disk_aborts_the_step_and_spares_the_next(path, monkeypatch, cell
         write(run, 1, cells)
         assert run.steps().values("step") == [1]
         assert np.array_equal(run.read("x"), np.arange(TOTAL))
+
+
+NO_THREADS = """
+import atexit, threading
+import h5py, numpy as np, empress
+
+with empress.create("out") as run:
+    threading.stack_size(2**46)  # no thread can start, as at a limit on processes
+    with run.step(0):
+        empress.write("v", np.full(2**21, 1.0))
+    threading.stack_size(0)
+    with open("notes", "w"), open("more notes", "w"), run.step(1):
+        empress.write("v", np.full(2**21, 2.0))
+with h5py.File("x.h5", "w") as file:
+    file["x"] = np.ones(2**20)
+atexit.register(empress.index, "indexed", ["x.h5"])
+"""
+
+
+def test_work_is_done_once_where_no_thread_can_start(tmp_path):
+    environment = os.environ | {"EMPRESS_THREADS": "3"}
+    subprocess.run([sys.executable, "-c", NO_THREADS], cwd=tmp_path, env=environment, check=True)
+    run = empress.open(tmp_path / "out")["run"]
+    assert [np.unique(run.read("v", step)).tolist() for step in (0, 1)] == [[1.0], [2.0]]
+    assert [path.stat().st_size for path in tmp_path.glob("*notes")] == [0, 0]
+    assert empress.open(tmp_path / "indexed")["run"].read("x").sum() == 2**20

@@ -60,6 +60,7 @@ class Share:
         """Threads take turns at reading, so the disk works while the others measure."""
         reads, turn, stop = enumerate(self._reads()), threading.Lock(), threading.Event()
         results: dict[int, Measured] = {}
+        count = max(1, threads.count() - 1)  # beside this one
 
         def work() -> None:
             while not stop.is_set():
@@ -72,10 +73,15 @@ class Share:
                 del read, stored
 
         try:
-            with concurrent.futures.ThreadPoolExecutor(count := max(2, threads.count())) as pool:
+            with concurrent.futures.ThreadPoolExecutor(count) as pool:
                 try:
-                    for future in [pool.submit(work) for _ in range(count)]:
-                        future.result()
+                    helpers = []
+                    with contextlib.suppress(RuntimeError):  # no more threads can start
+                        while len(helpers) < count:
+                            helpers.append(pool.submit(work))
+                    work()
+                    for helper in helpers:
+                        helper.result()
                 except BaseException:
                     stop.set()
                     raise
