@@ -75,7 +75,7 @@ class Share:
         try:
             with concurrent.futures.ThreadPoolExecutor(count) as pool:
                 try:
-                    helpers = []
+                    helpers: list[concurrent.futures.Future[None]] = []
                     with contextlib.suppress(RuntimeError):  # no more threads can start
                         while len(helpers) < count:
                             helpers.append(pool.submit(work))
