@@ -65,6 +65,15 @@ def concatenate(columns: Sequence[Array], *, keep_kinds: bool = False) -> Array:
     return np.concatenate([as_objects(column) for column in columns])
 
 
+def shared_out(rows: Array, lengths: Sequence[int]) -> tuple[list[Array], Array]:
+    """Positions in pieces laid end to end, as each piece's own; and the order to restore."""
+    firsts, by_position = np.cumsum([0, *lengths]), rows.argsort(kind="stable")
+    rising, order = rows[by_position], np.empty_like(by_position)
+    order[by_position] = np.arange(len(rows))
+    ends = rising.searchsorted(firsts).tolist()
+    return [rising[a:b] - first for first, a, b in zip(firsts, ends, ends[1:], strict=False)], order
+
+
 def _share_a_type(columns: Sequence[Array], keep_kinds: bool) -> bool:
     kinds = {column.dtype.kind.replace("u", "i") for column in columns}
     if "O" in kinds or len({column.shape[1:] for column in columns}) > 1:

@@ -14,6 +14,9 @@ from empress.core.columns import Array
 from empress.core.errors import UsageError, require, unknown
 from empress.core.text import aligned, cell_text
 
+LONG_ROWS = 2**16
+"""A few rows of a longer table are loaded on their own, where its source can do that."""
+
 _REPR_ROWS = 10
 
 
@@ -74,11 +77,13 @@ class Table:
         length: int,
         load: Callable[[str], Array],
         hidden: tuple[str, ...] = (),
+        load_rows: Callable[[str, Array], Array] | None = None,
     ) -> None:
         self.columns = names
         self.hidden = hidden
         self._length = length
         self._load = load
+        self._load_rows = load_rows
         self._arrays: dict[str, Array] = {}
         self._lists: dict[str, list[Any]] = {}
 
@@ -104,12 +109,23 @@ class Table:
         def load(name: str) -> Array:
             return columns.concatenate([t[name] for t in filled], keep_kinds=name == "value")
 
-        return filled[0]._derived(sum(map(len, filled)), load)
+        def load_rows(name: str, rows: Array) -> Array:
+            shares, order = columns.shared_out(rows, [len(table) for table in filled])
+            pieces = [t._at(name, own) for t, own in zip(filled, shares, strict=True)]
+            return columns.concatenate(pieces, keep_kinds=name == "value")[order]
 
-    def _derived(self, length: int, load: Callable[[str], Array]) -> Self:
+        return filled[0]._derived(sum(map(len, filled)), load, load_rows)
+
+    def _derived(self, length: int, load: Callable[[str], Array], load_rows: Any = None) -> Self:
         table = copy.copy(self)
-        Table.__init__(table, self.columns, length, load, self.hidden)
+        Table.__init__(table, self.columns, length, load, self.hidden, load_rows)
         return table
+
+    def _at(self, name: str, rows: Array) -> Array:
+        is_few = self._length > LONG_ROWS and 0 < len(rows) <= self._length // 2
+        if is_few and self._load_rows is not None and name not in self._arrays:
+            return self._load_rows(name, rows)
+        return self[name][rows]
 
     def __copy__(self) -> Self:
         table = object.__new__(type(self))
@@ -118,7 +134,7 @@ class Table:
 
     def __getstate__(self) -> dict[str, Any]:
         """A table travels as its columns, and needs no catalog where it arrives."""
-        unsent = ("explainer", "_load", "_lists")
+        unsent = ("explainer", "_load", "_load_rows", "_lists")
         state = {name: value for name, value in vars(self).items() if name not in unsent}
         return state | {"_arrays": self.arrays()}
 
@@ -160,11 +176,20 @@ class Table:
             return self.row_type(self, int(key) % self._length)
         if isinstance(key, list | tuple) and key and all(isinstance(name, str) for name in key):
             return self._showing(tuple(key))
-        rows = self._positions(key)
-        return self._derived(len(rows), lambda name: self[name][rows])
+        return self.take(self._positions(key))
+
+    def take(self, rows: Array) -> Self:
+        """The rows at these positions, which are known to lie in the table."""
+        return self._derived(
+            len(rows),
+            lambda name: self._at(name, rows),
+            lambda name, some: self._at(name, rows[some]),
+        )
 
     def _positions(self, key: Any) -> Array:
         with contextlib.suppress(IndexError, TypeError, ValueError):
+            if isinstance(key, slice):
+                return np.arange(*key.indices(self._length))
             if (rows := np.arange(self._length)[key]).ndim == 1:
                 return rows
         raise _BadIndex(
@@ -178,7 +203,7 @@ class Table:
         for name in names:
             if name not in known:
                 raise unknown("column", name, self.columns)
-        table = self._derived(self._length, self.__getitem__)
+        table = self._derived(self._length, self.__getitem__, self._at)
         table.columns, table.hidden = names, tuple(name for name in known if name not in names)
         return table
 
@@ -206,10 +231,7 @@ class Table:
 
     def sorted(self, keys: Sequence[tuple[str, bool]]) -> Self:
         """Stably, by pairs of a column and whether it descends. NaN and None come last."""
-        order = np.arange(self._length)
-        for name, descending in reversed(keys):
-            order = order[_stable_order(self[name][order], name, descending)]
-        return self[order]
+        return self.take(order_of([(name, self[name], down) for name, down in keys], self._length))
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table`. A column of mixed types becomes text, so that nothing is rounded."""
@@ -236,6 +258,14 @@ class Table:
 
         head = self[:_REPR_ROWS]
         return table_html(self.columns, [head.values(name) for name in self.columns], len(self))
+
+
+def order_of(keys: Sequence[tuple[str, Array, bool]], length: int) -> Array:
+    """The positions that sort rows by named columns, each with whether it descends."""
+    order = np.arange(length)
+    for name, column, descending in reversed(keys):
+        order = order[_stable_order(column[order], name, descending)]
+    return order
 
 
 def _stable_order(column: Array, name: str, descending: bool) -> Array:

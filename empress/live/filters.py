@@ -188,8 +188,7 @@ def _of_step(plan: _Plan, fresh: Fresh, step: int) -> Table | None:
     if query.subject in ("chunks", "tags"):
         if not (parts := plan.sieves[id(query)][0].parts(fresh)):
             return None
-        rows = ordered(fresh.table(parts), query.order_by)
-        return rows if query.limit is None else rows[: query.limit]
+        return ordered(fresh.table(parts), query.order_by, query.limit)
     query = replace(query, steps=StepSet(listed=(step,)), times=None)
     if query.subject == "cells":
         return detached(Answer(query, [fresh.now], cells.plan(query, [fresh.now])).search().table())

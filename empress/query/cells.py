@@ -19,7 +19,7 @@ from empress.core.coordinates import in_indices, names_axes
 from empress.core.overlap import Boxes
 from empress.core.predicate import SOME, Node, Test, Verdict
 from empress.core.table import Table
-from empress.query import cover, hits, rows, stitched
+from empress.query import cover, cutoff, hits, rows, stitched
 from empress.query.checking import cell_variables, check
 from empress.query.per_step import chosen_commits, distinct_owners
 from empress.query.request import Query
@@ -84,6 +84,8 @@ def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
         return
     scans = [Scan("chunks", None, var, None, region, cells=query.where) for var in variables]
     commits = _chosen(query, snapshot, variables)
+    query = replace(query, where=cutoff.sharpened(query, finder, replace(scans[0], owners=commits)))
+    scans = [replace(scan, cells=query.where) for scan in scans]
     for scan in scans:
         if scan.var not in snapshot.state.stitched and (commits is None or len(commits) > 1):
             commits = np.unique(distinct_owners(finder, replace(scan, owners=commits)))

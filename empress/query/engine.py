@@ -52,9 +52,7 @@ def answer(query: Query, finders: Sequence[Finder]) -> Table:
     if not tables:
         tables = [hits.no_rows(query.subject, (*names, *map(str, ranked_by(query))))]
     table = tables[0] if len(tables) == 1 else Table.concatenate(tables)
-    if query.order_by:
-        table = ordered(table, query.order_by)
-    return table if query.limit is None else table[: query.limit]
+    return ordered(table, query.order_by, query.limit)
 
 
 def _owners(query: Query, snapshot: Snapshot) -> Array | None:

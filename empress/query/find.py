@@ -129,9 +129,8 @@ class Search:
         return pieces
 
     def _first(self, cells: Cells) -> Cells:
-        order_by, limit = self._query.order_by, self._query.limit
-        cells = ordered(cells, order_by)
-        return cells if limit is None else _loaded(cells[:limit])
+        cells = ordered(cells, self._query.order_by, self._query.limit)
+        return cells if self._query.limit is None else _loaded(cells)
 
     def _explained(self, cells: Cells) -> Cells:
         """A batch explains the search up to itself."""

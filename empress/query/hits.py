@@ -84,8 +84,8 @@ def table_of(finder: Finder, scan: Scan, parts: list[Part] | None = None) -> Any
     """`parts` are the scan's rows, if the caller has them already."""
     hits = _Hits(finder, scan, finder.scan(scan) if parts is None else parts)
     if scan.kind == "chunks":
-        return Chunks(CHUNK_COLUMNS, hits.count, hits.column, _CHUNK_EXTRAS)
-    return Tags(TAG_COLUMNS, hits.count, hits.column, _TAG_EXTRAS)
+        return Chunks(CHUNK_COLUMNS, hits.count, hits.column, _CHUNK_EXTRAS, hits.column)
+    return Tags(TAG_COLUMNS, hits.count, hits.column, _TAG_EXTRAS, hits.column)
 
 
 def no_rows(subject: str, names: tuple[str, ...]) -> Table:
@@ -108,12 +108,13 @@ class _Hits:
         self._generation = finder.snapshot.generation
         self.count = sum([part.count for part in self._parts])
 
-    def column(self, name: str) -> Array:
+    def column(self, name: str, positions: Array | None = None) -> Array:
+        """For all rows, or for those at some positions."""
         if not self._parts:
             return empty_column(name, self._ndim())
-        return self._finder.snapshot.steadily(self._column, name)
+        return self._finder.snapshot.steadily(self._column, name, positions)
 
-    def _column(self, name: str) -> Array:
+    def _column(self, name: str, positions: Array | None) -> Array:
         snapshot = self._finder.snapshot
         if self._generation != snapshot.generation and self._finder.reads_files:
             # Compaction has moved the rows. The same scan finds the same rows in their new place.
@@ -121,14 +122,26 @@ class _Hits:
             self._order = self._find_order()
         if self._order is _UNKNOWN:
             self._order = self._find_order()
-        if len(self._parts) == 1:
-            joined = rows.column(snapshot, self._parts[0], name)
+        parts, order = (self._parts, self._order) if positions is None else self._some(positions)
+        if len(parts) == 1:
+            joined = rows.column(snapshot, parts[0], name)
         else:
-            pieces = [rows.column(snapshot, part, name) for part in self._parts]
+            pieces = [rows.column(snapshot, part, name) for part in parts]
             # One tag's integers and floats mix as numbers. Different tags keep their own types.
-            several = name == "value" and len({p.batch.series.name for p in self._parts}) > 1
+            several = name == "value" and len({part.batch.series.name for part in parts}) > 1
             joined = columns.concatenate(pieces, keep_kinds=several)
-        return joined if self._order is None else joined.take(self._order, 0)
+        return joined if order is None else joined.take(order, 0)
+
+    def _some(self, positions: Array) -> tuple[list[Part], Array]:
+        """One row of every series comes along, so that columns get the types of the whole."""
+        found = positions if self._order is None else self._order[positions]
+        shares, order = columns.shared_out(found, [part.count for part in self._parts])
+        own = [(part, share) for part, share in zip(self._parts, shares, strict=True) if len(share)]
+        others = {part.batch.series: part for part in self._parts}
+        for part, _ in own:
+            others.pop(part.batch.series, None)
+        own += [(part, np.zeros(1, np.int64)) for part in others.values()]
+        return [Part(p.batch, at if p.rows is None else p.rows[at]) for p, at in own], order
 
     def _find_order(self) -> Array | None:
         if len(self._parts) == 1 and (batch := self._parts[0].batch).cached(

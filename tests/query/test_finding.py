@@ -133,3 +133,27 @@ def test_cells_far_apart_are_found_without_a_shape(path):
             for start in reversed(starts):
                 empress.write("T", np.ones((1, 1)), start=start)
         assert run.find("T > 0").values("index") == starts
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_the_most_extreme_cells_are_found_without_reading_the_rest(path, dtype, descending):
+    rng = np.random.default_rng(0)
+    values = rng.integers(-50, 50, (3, 8, 2**19)).astype(dtype)
+    for step, row in ((0, 5), (2, 1), (2, 7)):  # with ties among them
+        values[step, row, rng.integers(2**19, size=40)] = rng.choice([-1, 1], 40) * rng.integers(
+            80, 90, 40
+        )
+    if dtype == "f4":
+        values[:, :2, ::2] = values[1, 4:6] = np.nan
+    with empress.create(path) as run:
+        for step in range(3):
+            with run.step(step):
+                for row in range(8):
+                    empress.write("v", values[step, row : row + 1], (row, 0), values.shape[1:])
+        cells = run.find("v != 0", order_by="v desc" if descending else "v", limit=12)
+    flat = np.argsort(-values if descending else values, axis=None, kind="stable")[:12]
+    assert np.array_equal(
+        np.column_stack([cells.step, cells.index]).T, np.unravel_index(flat, values.shape)
+    )
+    assert cells.explain().bytes_read <= values.nbytes / 10

@@ -1,8 +1,13 @@
 """Catalogs of many batches, in which large shards stay as they are while small ones merge."""
 
+import tracemalloc
+
 import numpy as np
+import pytest
 
 import empress
+from empress.core import table
+from empress.query import ordering
 
 COUNTS = [6000, 3, 70_000, *[5] * 20, 6000, 2]
 
@@ -34,3 +39,56 @@ def test_queries_agree_with_numpy_across_batches_and_compaction(path):
         assert np.array_equal(hits["max"], value[expected]), where
     assert np.array_equal(run.tags("mark")["value"], index[mark])
     assert np.array_equal(run.read("v", 2), values[2])
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """Two runs, whose variables differ in type, with ties, NaN and tags."""
+    path, rng = tmp_path_factory.mktemp("mixed"), np.random.default_rng(1)
+    for name in "ab":
+        with empress.create(path, name) as run:
+            for step in range(3):
+                with run.step(step):
+                    for var, dtype in (("f", "f4"), ("g", "f8"), ("i", "i2")):
+                        for at, value in enumerate(rng.integers(-40, 40, 150)):
+                            cell = np.nan if var == "f" and value % 7 == 0 else value
+                            chunk = empress.write(var, np.full(1, cell, dtype), (at,), (150,))
+                            empress.tag("mark", int(value) if step else value / 2, on=chunk)
+    return path
+
+
+@pytest.mark.parametrize("run", ["a", None])
+@pytest.mark.parametrize("limit", [0, 1, 7, 90, 5000])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "chunks",
+        "chunks where max > -30 order by max desc",
+        "chunks order by abs(min), step desc",
+        "chunks order by var desc, mean",
+        "chunks order by start desc",
+        "tags order by value",
+    ],
+)
+def test_a_limit_loads_in_stretches_what_a_whole_sort_gives(mixed, monkeypatch, run, limit, text):
+    whole = empress.open(mixed).query(text, run=run).arrays()
+    monkeypatch.setattr(table, "LONG_ROWS", 25)
+    monkeypatch.setattr(ordering, "_ROWS_AT_ONCE", 100)
+    first = empress.open(mixed).query(f"{text} limit {limit}", run=run)
+    for name, column in first.arrays().items():
+        np.testing.assert_array_equal(column, whole[name][:limit], name)
+
+
+def test_the_first_rows_of_many_take_little_memory(path):
+    with empress.create(path) as run:
+        for step in range(8):
+            with run.step(step):
+                for at in range(2**14):
+                    empress.write("v", np.full(1, float(at * 8 + step)), (at,), (2**14,))
+    hits = empress.open(path)["run"].chunks()
+    tracemalloc.start()
+    try:
+        assert hits[-3:].arrays()["max"].tolist() == [2**17 - 17, 2**17 - 9, 2**17 - 1]
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
