@@ -17,6 +17,7 @@ from empress.core.text import aligned, cell_text
 LONG_ROWS = 2**16
 """A few rows of a longer table are loaded on their own, where its source can do that."""
 
+_NEAR_ROWS = 1024  # of a long table, loaded along with one that is asked for
 _REPR_ROWS = 10
 
 
@@ -85,6 +86,7 @@ class Table:
         self._load = load
         self._load_rows = load_rows
         self._arrays: dict[str, Array] = {}
+        self._near: tuple[int, Table] | None = None
         self._lists: dict[str, list[Any]] = {}
 
     @classmethod
@@ -134,7 +136,7 @@ class Table:
 
     def __getstate__(self) -> dict[str, Any]:
         """A table travels as its columns, and needs no catalog where it arrives."""
-        unsent = ("explainer", "_load", "_load_rows", "_lists")
+        unsent = ("explainer", "_load", "_load_rows", "_lists", "_near")
         state = {name: value for name, value in vars(self).items() if name not in unsent}
         return state | {"_arrays": self.arrays()}
 
@@ -159,7 +161,22 @@ class Table:
         return name in self.columns
 
     def __iter__(self) -> Iterator[Any]:
-        return map(functools.partial(self.row_type, self), range(self._length))
+        for page in self.pages():
+            yield from map(functools.partial(self.row_type, page), range(len(page)))
+
+    def pages(self) -> Iterator[Self]:
+        """The rows in stretches, so that going through a long table holds little of it at once."""
+        if self._length <= LONG_ROWS:
+            return iter([self])
+        return (self[first : first + LONG_ROWS] for first in range(0, self._length, LONG_ROWS))
+
+    def _row(self, position: int) -> Row:
+        if self._length <= LONG_ROWS:
+            return self.row_type(self, position)
+        first = position - position % _NEAR_ROWS
+        if (near := self._near) is None or near[0] != first:
+            near = self._near = first, self[first : first + _NEAR_ROWS]
+        return self.row_type(near[1], position - first)
 
     @overload
     def __getitem__(self, key: str) -> Array: ...
@@ -173,7 +190,7 @@ class Table:
         if isinstance(key, int | np.integer):
             if not -self._length <= key < self._length:
                 raise _BadIndex(f"there is no row {key} in a table of {self._length}")
-            return self.row_type(self, int(key) % self._length)
+            return self._row(int(key) % self._length)
         if isinstance(key, list | tuple) and key and all(isinstance(name, str) for name in key):
             return self._showing(tuple(key))
         return self.take(self._positions(key))

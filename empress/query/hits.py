@@ -72,12 +72,18 @@ class Chunks(Table):
     @property
     def nbytes(self) -> int:
         """The size of the chunks' values."""
-        itemsizes = {dtype: np.dtype(dtype).itemsize for dtype in set(self.values("dtype"))}
-        return int(self["cells"] @ np.array([itemsizes[d] for d in self.values("dtype")], np.int64))
+        total_bytes = 0
+        for page in self.pages():
+            dtypes = page.values("dtype")
+            itemsizes = {dtype: np.dtype(dtype).itemsize for dtype in set(dtypes)}
+            total_bytes += int(page["cells"] @ np.array([itemsizes[d] for d in dtypes], np.int64))
+        return total_bytes
 
     def read(self) -> Iterator[Array]:
         """Each chunk's values in turn. Faster than `chunk.read()`, which opens a file each time."""
-        return read.read_chunks(map(read.Location, *map(self.values, read.Location._fields)))
+        for page in self.pages():
+            locations = map(read.Location, *map(page.values, read.Location._fields))
+            yield from read.read_chunks(locations)
 
 
 def table_of(finder: Finder, scan: Scan, parts: list[Part] | None = None) -> Any:

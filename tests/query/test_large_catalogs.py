@@ -79,6 +79,17 @@ def test_a_limit_loads_in_stretches_what_a_whole_sort_gives(mixed, monkeypatch, 
         np.testing.assert_array_equal(column, whole[name][:limit], name)
 
 
+def test_a_long_table_gives_the_same_rows_page_by_page(mixed, monkeypatch):
+    def contents(hits):
+        rows = [*hits, *(hits[at] for at in (0, 700, 9, 10, -1))]
+        return list(map(repr, rows)), list(map(repr, hits.read())), hits.nbytes
+
+    whole = contents(empress.open(mixed).query("chunks where var != 'i'"))
+    monkeypatch.setattr(table, "LONG_ROWS", 25)
+    monkeypatch.setattr(table, "_NEAR_ROWS", 10)
+    assert contents(empress.open(mixed).query("chunks where var != 'i'")) == whole
+
+
 def test_the_first_rows_of_many_take_little_memory(path):
     with empress.create(path) as run:
         for step in range(8):
