@@ -12,7 +12,7 @@ import numpy as np
 
 from empress.core.columns import Array
 from empress.core.errors import DamagedError, StorageError, require
-from empress.storage import purged
+from empress.storage import disk, purged
 from empress.storage.datafile import IDENTITY_BYTES, SEAL, identity, index_checksum
 from empress.storage.foreign import ForeignSource
 from empress.storage.hdf5 import SUPERBLOCK_BYTES
@@ -135,11 +135,7 @@ class DataFile:
                 mapped.madvise(mmap.MADV_WILLNEED, offset, min(_ADVICE_BYTES, last - offset))
 
     def is_cached(self, offset: int) -> bool:
-        """Whether this byte is in memory. Where the system cannot tell, it counts as not."""
-        try:
-            return os.preadv(self._descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
-        except (OSError, AttributeError, NotImplementedError):
-            return False
+        return disk.is_cached(self._descriptor, offset)
 
     def library(self) -> Any:
         """The file as h5py opens it."""

@@ -33,6 +33,14 @@ def write_at(descriptor: int, data: Any, offset: int) -> None:
         view, offset = view[written:], offset + written
 
 
+def is_cached(descriptor: int, offset: int) -> bool:
+    """Whether this byte is in memory. Where the system cannot tell, it counts as not."""
+    try:
+        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+    except (OSError, AttributeError, NotImplementedError):
+        return False
+
+
 def sync(path: str) -> None:
     """Make a file's bytes, or a folder's entries, durable."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from empress.core.box import Index
+from empress.storage import disk
 
 LEAST_BYTES = 4 * 2**20
 """A smaller dataset is read before a thread could get ahead."""
@@ -56,7 +57,10 @@ class Chunked:
     def due(self, first_cell: Index, last_cell: Index) -> Ranges:
         origin = tuple(at - at % edge for at, edge in zip(first_cell, self._edges, strict=False))
         first = bisect.bisect_left(self._origins, origin)
-        stop = bisect.bisect_left(self._before_bytes, self._before_bytes[first] + _AHEAD_BYTES)
+        here = self._before_bytes[first]
+        if self._before_bytes[min(self._requested, len(self._ranges))] - here > _AHEAD_BYTES // 2:
+            return []  # few large requests cost less than many small ones
+        stop = bisect.bisect_left(self._before_bytes, here + _AHEAD_BYTES)
         first, self._requested = max(first, self._requested), max(stop, self._requested)
         return self._ranges[first:stop]
 
@@ -85,7 +89,8 @@ class Fetcher:
         ):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
             for first, stop in ranges:
-                os.sendfile(nowhere.fileno(), file.fileno(), first, stop - first)
+                if not disk.is_cached(file.fileno(), stop - 1):
+                    os.sendfile(nowhere.fileno(), file.fileno(), first, stop - first)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

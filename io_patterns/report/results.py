@@ -8,7 +8,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from mpi4py import MPI
 
@@ -22,7 +22,7 @@ class Results:
     def __init__(self, options: Options, comm: MPI.Intracomm) -> None:
         """Collective."""
         self._out = options.out
-        self._is_full = options.size == SIZES["full"]
+        self._is_full = options.size == replace(SIZES["full"], repeats=options.size.repeats)
         self._command = shlex.join(["python", "-m", "io_patterns", *sys.argv[1:]])
         self._facts: dict[str, dict[str, object]] = {
             "settings": {
