@@ -24,6 +24,7 @@ SMALLEST_SPAN = 16
 _FAN_IN = 4
 _MAX_MERGED_BYTES = 64 * 2**20  # bounds the pause that one commit can see
 _KEEP_BYTES = 2**20  # copying a step's shards gains nothing once they are this large
+_KEEP_STEP_BYTES = 16 * 2**20  # with hundreds of servers, copying would pause the job for minutes
 _LARGE_PAGES_BYTES = 2**20
 
 
@@ -66,7 +67,7 @@ def stays(record: Record) -> bool:
     """Whether a record's shards stay files of their own, outside its span."""
     if not isinstance(record, Commit) or record.step is None:
         return False
-    return sum(record.shards.values()) > _KEEP_BYTES * len(record.shards)
+    return sum(record.shards.values()) > min(_KEEP_BYTES * len(record.shards), _KEEP_STEP_BYTES)
 
 
 def _merge(snapshot: Snapshot, span: Span) -> None:

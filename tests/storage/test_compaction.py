@@ -2,6 +2,7 @@ import numpy as np
 
 import empress
 from empress.storage import compaction
+from empress.storage.records import Commit
 from tests.storage.runs import check_steps, log_of, write_step, write_steps
 
 
@@ -73,3 +74,11 @@ def test_a_span_of_the_last_records_gives_way_to_the_next_full_one(path):
         assert list(log_of(path).listing().spans) == spans
         assert len(catalog_files(path)) == len(spans)
         check_steps(empress.open(path)["r"], range(steps.stop))
+
+
+def test_a_step_of_very_many_small_shards_is_not_copied():
+    def step(servers):
+        return Commit(tx="j0-000001", step=0, shards=dict.fromkeys(range(servers), 200_000))
+
+    assert not compaction.stays(step(32))
+    assert compaction.stays(step(800))
