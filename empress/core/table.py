@@ -17,7 +17,7 @@ from empress.core.text import aligned, cell_text
 LONG_ROWS = 2**16
 """A few rows of a longer table are loaded on their own, where its source can do that."""
 
-_NEAR_ROWS = 1024  # of a long table, loaded along with one that is asked for
+_LONE_ROWS = 64
 _REPR_ROWS = 10
 
 
@@ -86,7 +86,7 @@ class Table:
         self._load = load
         self._load_rows = load_rows
         self._arrays: dict[str, Array] = {}
-        self._near: tuple[int, Table] | None = None
+        self._looks = 0
         self._lists: dict[str, list[Any]] = {}
 
     @classmethod
@@ -124,9 +124,10 @@ class Table:
         return table
 
     def _at(self, name: str, rows: Array) -> Array:
-        is_few = self._length > LONG_ROWS and 0 < len(rows) <= self._length // 2
+        is_few = self._length > LONG_ROWS and len(rows) <= self._length // 2
         if is_few and self._load_rows is not None and name not in self._arrays:
-            return self._load_rows(name, rows)
+            # Even no rows have a type, which the first one shows.
+            return self._load_rows(name, rows if len(rows) else np.zeros(1, np.int64))[: len(rows)]
         return self[name][rows]
 
     def __copy__(self) -> Self:
@@ -136,7 +137,7 @@ class Table:
 
     def __getstate__(self) -> dict[str, Any]:
         """A table travels as its columns, and needs no catalog where it arrives."""
-        unsent = ("explainer", "_load", "_load_rows", "_lists", "_near")
+        unsent = ("explainer", "_load", "_load_rows", "_lists")
         state = {name: value for name, value in vars(self).items() if name not in unsent}
         return state | {"_arrays": self.arrays()}
 
@@ -171,12 +172,11 @@ class Table:
         return (self[first : first + LONG_ROWS] for first in range(0, self._length, LONG_ROWS))
 
     def _row(self, position: int) -> Row:
-        if self._length <= LONG_ROWS:
-            return self.row_type(self, position)
-        first = position - position % _NEAR_ROWS
-        if (near := self._near) is None or near[0] != first:
-            near = self._near = first, self[first : first + _NEAR_ROWS]
-        return self.row_type(near[1], position - first)
+        """A look at a few rows of a long table loads only those. More are quicker all at once."""
+        self._looks += 1
+        if self._length > LONG_ROWS and self._looks <= _LONE_ROWS:
+            return self.row_type(self[position : position + 1], 0)
+        return self.row_type(self, position)
 
     @overload
     def __getitem__(self, key: str) -> Array: ...

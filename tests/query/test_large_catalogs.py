@@ -1,5 +1,6 @@
 """Catalogs of many batches, in which large shards stay as they are while small ones merge."""
 
+import shutil
 import tracemalloc
 
 import numpy as np
@@ -86,7 +87,7 @@ def test_a_long_table_gives_the_same_rows_page_by_page(mixed, monkeypatch):
 
     whole = contents(empress.open(mixed).query("chunks where var != 'i'"))
     monkeypatch.setattr(table, "LONG_ROWS", 25)
-    monkeypatch.setattr(table, "_NEAR_ROWS", 10)
+    monkeypatch.setattr(table, "_LONE_ROWS", 3)
     assert contents(empress.open(mixed).query("chunks where var != 'i'")) == whole
 
 
@@ -96,10 +97,12 @@ def test_the_first_rows_of_many_take_little_memory(path):
             with run.step(step):
                 for at in range(2**14):
                     empress.write("v", np.full(1, float(at * 8 + step)), (at,), (2**14,))
-    hits = empress.open(path)["run"].chunks()
+    shutil.copytree(path / "runs/run", path / "runs/twin")
+    hits = empress.open(path).query("chunks")
     tracemalloc.start()
     try:
         assert hits[-3:].arrays()["max"].tolist() == [2**17 - 17, 2**17 - 9, 2**17 - 1]
+        assert (hits[5].max, hits[:0].arrays()["start"].shape) == (40, (0, 1))
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
