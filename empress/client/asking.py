@@ -314,7 +314,7 @@ class ServerReader:
             runs = self.names() if request.run is None else [request.run]
             finders = [_FanOut(self._servers, self.snapshot(run)) for run in runs]
             if isinstance(request, Wanted):
-                cover, route = Covers(finders[0]).cover(request)
+                cover, route = Covers(finders[0]).plan(request)
                 return [wire.encode(_Reply.of(route.chunks, cover))] * count
             is_search = request.subject == "cells"
             found = (

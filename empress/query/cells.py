@@ -82,10 +82,10 @@ def _probes(query: Query, finder: Finder) -> Iterator[Probe]:
         return
     if (region := _in_indices(query.region or Region(), finder, variables)) is None:
         return
-    scans = [Scan("chunks", None, var, None, region, cells=query.where) for var in variables]
     commits = _chosen(query, snapshot, variables)
-    query = replace(query, where=cutoff.sharpened(query, finder, replace(scans[0], owners=commits)))
-    scans = [replace(scan, cells=query.where) for scan in scans]
+    searched = Scan("chunks", None, variables[0], commits, region, cells=query.where)
+    query = replace(query, where=cutoff.sharpened(query, finder, searched))
+    scans = [Scan("chunks", None, var, None, region, cells=query.where) for var in variables]
     for scan in scans:
         if scan.var not in snapshot.state.stitched and (commits is None or len(commits) > 1):
             commits = np.unique(distinct_owners(finder, replace(scan, owners=commits)))
@@ -156,8 +156,8 @@ def _probe(query: Query, finder: Finder, scans: list[Scan]) -> Probe | None:
         return None
     commit = snapshot.commit(number)
     assert commit.step is not None
+    around = boxes.bounds()
     for var in query.also:
-        around = boxes.bounds()
         if var in snapshot.state.stitched and var not in chunks:
             chunks[var] = _pieces(finder, var, number, around)
         elif var not in chunks:

@@ -16,6 +16,7 @@ from empress.query.request import Query
 from empress.storage.snapshot import Snapshot
 
 STATISTICS = ("min", "max", "mean", "nans")
+CELL_COLUMNS = ("run", "step", "index")
 
 _NUMBER, _TEXT = "number", "text"
 _STEP = {"run": _TEXT, "step": _NUMBER, "time": _NUMBER, "commit": _NUMBER}
@@ -64,7 +65,7 @@ def check(query: Query, snapshots: Sequence[Snapshot]) -> None:
         raise _misnamed("tag", query.name, known, snapshots)
     if query.region is not None:
         _check_region(query, query.region, snapshots)
-    for test in () if query.where is None else predicate.tests(query.where):
+    for test in predicate.tests(query.where):
         for field in _fields(test):
             try:
                 types = _types(query, field, snapshots)
@@ -114,6 +115,11 @@ def cell_variables(query: Query) -> list[str]:
     """The variables in a condition on cells, in the order of their first mention."""
     tests = predicate.tests(query.where)
     return list(dict.fromkeys(field.name for test in tests for field in _fields(test)))
+
+
+def cell_column(var: str) -> str:
+    """The column that shows a variable in a table of cells."""
+    return f"var.{var}" if var in CELL_COLUMNS else var
 
 
 def _check_cells(query: Query, snapshots: Sequence[Snapshot]) -> None:

@@ -76,7 +76,7 @@ class Covers:
     def cover(self, wanted: Wanted) -> tuple[Cover, Route | Patchwork]:
         """With the route to its chunks; or for a stitched variable, with its pieces."""
         if (plan := self._plans.get(wanted)) is None:
-            plan = self._plan(wanted)
+            plan = self.plan(wanted)
             if (count := 32 + len(plan[1])) + self._planned_pieces > _HELD_PIECES:
                 self._plans, self._planned_pieces = {}, 0
             if count <= _HELD_PIECES:
@@ -84,7 +84,8 @@ class Covers:
                 self._planned_pieces += count
         return plan
 
-    def _plan(self, wanted: Wanted) -> tuple[Cover, Route | Patchwork]:
+    def plan(self, wanted: Wanted) -> tuple[Cover, Route | Patchwork]:
+        """As `cover`, for a plan that will not be asked for again."""
         var = wanted.var
         held = self._held.get((var, wanted.step, wanted.time)) or self._hold(wanted)
         variable, shaped = held.variable, held.variable.shape is not None

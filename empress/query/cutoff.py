@@ -4,18 +4,15 @@ The maximum of a chunk or a tile is the value of one of its cells. If `limit` su
 condition, no lesser cell can make the list, and the catalog alone rules out nearly every tile.
 """
 
-import functools
-
 import numpy as np
 
-from empress.core import predicate
 from empress.core.columns import Array
 from empress.core.predicate import And, Check, Field, Node, Test
 from empress.query import rows
-from empress.query.checking import cell_variables
+from empress.query.checking import cell_column, cell_variables
 from empress.query.request import Query
 from empress.query.rows import Part
-from empress.query.scan import Finder, Scan, axis_limits
+from empress.query.scan import Finder, Scan, axis_limits, cells_meeting
 
 
 def sharpened(query: Query, finder: Finder, scan: Scan) -> Node:
@@ -26,7 +23,7 @@ def sharpened(query: Query, finder: Finder, scan: Scan) -> Node:
         return query.where
     column, descending, magnitude = query.order_by[0]
     is_real = not state.variables[var].dtype.startswith("complex")
-    is_own_column = column == var and var not in ("run", "step", "index")
+    is_own_column = column == var == cell_column(var)
     if not is_own_column or magnitude or not is_real or var in state.stitched:
         return query.where
     leaders = finder.snapshot.steadily(_leaders, query, finder, scan, descending)
@@ -44,14 +41,14 @@ def _leaders(query: Query, finder: Finder, scan: Scan, descending: bool) -> Arra
     def best_first(values: Array) -> Array:
         return np.argsort(values)[:: -1 if descending else 1][:limit]
 
+    def matching(values: Array) -> Array:
+        return values[cells_meeting(where, lambda _: values)]
+
     leaders: list[Array] = []
     for part in finder.scan(scan):
         usable = np.flatnonzero(_is_inside(part, scan) & ~rows.is_empty(part))
         chosen = usable[best_first(part.stored(end)[usable])]
-        values = _extremes(
-            Part(part.batch, chosen if part.rows is None else part.rows[chosen]), end
-        )
-        values = np.concatenate([*leaders, values[_meet(where, values)]])
+        values = np.concatenate([*leaders, matching(_extremes(part.take(chosen), end))])
         leaders = [values[best_first(values)]]
     return leaders[0] if leaders else np.empty(0)
 
@@ -71,11 +68,3 @@ def _extremes(part: Part, end: str) -> Array:
     low, high = (rows.tile_column(part, name, positions) for name in ("tile_min", "tile_max"))
     of_tiles = (high if end == "max" else low)[low <= high]
     return np.concatenate([part.stored(end)[counts == 0], of_tiles])
-
-
-def _meet(where: Node, values: Array) -> Array:
-    def column(field: Field) -> Array:
-        return np.abs(values) if field.magnitude else values
-
-    with np.errstate(all="ignore"):
-        return predicate.evaluate(where, functools.partial(predicate.matches, column=column))

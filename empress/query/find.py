@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from empress.core import columns, overlap, predicate
+from empress.core import columns, overlap
 from empress.core.box import Box
 from empress.core.columns import Array, repeated
 from empress.core.errors import UnwrittenError, UsageError
-from empress.core.predicate import Field
 from empress.core.table import Table
 from empress.core.text import size_text
 from empress.core.variable import Variable
 from empress.query.boxread import memory_bytes
 from empress.query.cells import Probe
-from empress.query.checking import cell_variables
+from empress.query.checking import CELL_COLUMNS, cell_column, cell_variables
 from empress.query.explain import Explanation, Tally
 from empress.query.gather import gather_known
 from empress.query.mosaic import MOSAIC_CHUNKS, Mosaic
@@ -25,10 +24,10 @@ from empress.query.ordering import ordered
 from empress.query.patchwork import Patchwork, is_patchwork
 from empress.query.request import Query
 from empress.query.route import Route
+from empress.query.scan import cells_meeting
 from empress.storage.datareader import OpenFiles
 
-_OWN_COLUMNS = ("run", "step", "index")
-_RENAMED = {f"var.{name}": name for name in _OWN_COLUMNS}
+_RENAMED = {cell_column(name): name for name in CELL_COLUMNS}
 _PIECE_CELLS = 2**16  # an index takes several times the memory of the values that it points at
 
 _Found = dict[str, Array]
@@ -50,7 +49,7 @@ class Cells(Table):
     @property
     def variables(self) -> list[str]:
         """Those of the condition, and then the others that are shown."""
-        shown = (name for name in (*self.columns, *self.hidden) if name not in _OWN_COLUMNS)
+        shown = (name for name in (*self.columns, *self.hidden) if name not in CELL_COLUMNS)
         return [_RENAMED.get(name, name) for name in shown]
 
 
@@ -141,23 +140,10 @@ class Search:
 
     def _search(self, probe: Probe, box: Box, crossed: dict[str, Array]) -> Iterator[_Found]:
         """The matches in one box, in the order of their indices."""
-        held: dict[str, tuple[Array, Array | None]] = {}
-
-        def read(var: str) -> tuple[Array, Array | None]:
-            if var not in held:
-                held[var] = self._read(probe, box, crossed, var)
-            return held[var]
-
-        def values(field: Field) -> Array:
-            found = read(field.name)[0]
-            return np.abs(found) if field.magnitude else found
-
+        read = functools.cache(functools.partial(self._read, probe, box, crossed))
         assert self._query.where is not None
-        with np.errstate(all="ignore"):
-            hit = predicate.evaluate(
-                self._query.where, functools.partial(predicate.matches, column=values)
-            )
-        for var in self._tested if len(self._tested) == 1 or hit.any() else ():
+        hit = cells_meeting(self._query.where, lambda var: read(var)[0])
+        for var in self._tested if hit.any() else ():
             if (unknown := read(var)[1]) is not None:
                 hit = hit & ~unknown
         positions = hit.ravel().nonzero()[0]
@@ -167,7 +153,7 @@ class Search:
             if box.start:
                 np.add(np.array(np.unravel_index(flat, box.shape)).T, box.start, out=index)
             yield {"index": index} | {
-                _column_of(var): _at(var, probe, index, flat, *read(var)) for var in self._shown
+                cell_column(var): _at(var, probe, index, flat, *read(var)) for var in self._shown
             }
 
     def _read(
@@ -198,7 +184,7 @@ class Search:
         known = [variable for variable in self._shown.values() if variable]
         index = np.empty((0, known[0].ndim if known else 0), np.int64)
         found = {
-            _column_of(var): np.empty(0, v.dtype if v else "f8") for var, v in self._shown.items()
+            cell_column(var): np.empty(0, v.dtype if v else "f8") for var, v in self._shown.items()
         }
         return _cells("", 0, {"index": index} | found)
 
@@ -216,10 +202,6 @@ def _reads(probe: Probe) -> Iterator[tuple[Box, dict[str, Array]]]:
     crossed = {var: _crossed(probe, chunks) for var, chunks in probe.chunks.items()}
     for number, box in enumerate(map(Box, *map(np.ndarray.tolist, probe.boxes))):
         yield box, {var: rows[number] for var, rows in crossed.items()}
-
-
-def _column_of(var: str) -> str:
-    return f"var.{var}" if var in _OWN_COLUMNS else var
 
 
 def _cells(run: str, step: int, found: _Found) -> Cells:

@@ -125,7 +125,7 @@ class _Hits:
         if self._generation != snapshot.generation and self._finder.reads_files:
             # Compaction has moved the rows. The same scan finds the same rows in their new place.
             self._parts, self._generation = self._finder.scan(self._scan), snapshot.generation
-            self._order = self._find_order()
+            self._order = _UNKNOWN
         if self._order is _UNKNOWN:
             self._order = self._find_order()
         parts, order = (self._parts, self._order) if positions is None else self._some(positions)
@@ -139,7 +139,7 @@ class _Hits:
         return joined if order is None else joined.take(order, 0)
 
     def _some(self, positions: Array) -> tuple[list[Part], Array]:
-        """One row of every series comes along, so that columns get the types of the whole."""
+        """One row of every other series comes along, so that columns widen to its type too."""
         found = positions if self._order is None else self._order[positions]
         shares, order = columns.shared_out(found, [part.count for part in self._parts])
         own = [(part, share) for part, share in zip(self._parts, shares, strict=True) if len(share)]
@@ -147,7 +147,7 @@ class _Hits:
         for part, _ in own:
             others.pop(part.batch.series, None)
         own += [(part, np.zeros(1, np.int64)) for part in others.values()]
-        return [Part(p.batch, at if p.rows is None else p.rows[at]) for p, at in own], order
+        return [part.take(share) for part, share in own], order
 
     def _find_order(self) -> Array | None:
         if len(self._parts) == 1 and (batch := self._parts[0].batch).cached(

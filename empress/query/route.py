@@ -40,14 +40,17 @@ class Route:
         self.chunks = mosaic.chunks
         self.box = box
         self.rows = mosaic.crossed(box) if rows is None else rows
-        self._visits = list(self._find()) if len(self.rows) <= CUTS_AT_ONCE else None
+        self._visits: list[Visit] | None = None
 
     def __len__(self) -> int:
         """A measure of its memory."""
-        return len(self.rows) + sum([len(visit.windows) for visit in self._visits or ()])
+        kept = self.visits() if len(self.rows) <= CUTS_AT_ONCE else ()
+        return len(self.rows) + sum([len(visit.windows) for visit in kept])
 
     def visits(self) -> Iterable[Visit]:
         """A long route is found as it is walked, so that it takes bounded memory."""
+        if self._visits is None and len(self.rows) <= CUTS_AT_ONCE:
+            self._visits = list(self._find())
         return self._find() if self._visits is None else self._visits
 
     def _find(self) -> Iterator[Visit]:

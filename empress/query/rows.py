@@ -29,6 +29,10 @@ class Part(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return self.batch.rows if self.rows is None else len(self.rows)
 
+    def take(self, positions: Array) -> "Part":
+        """Some of these rows, by their positions among them."""
+        return Part(self.batch, positions if self.rows is None else self.rows[positions])
+
     def narrow(self, name: str) -> Array:
         column = self.batch.stored(name)
         if self.rows is None:

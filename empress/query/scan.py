@@ -4,6 +4,7 @@ A scan is the one thing that a metadata server does for a query. All else is bui
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -86,10 +87,8 @@ class Scanner:
     def _catalog(self, scan: Scan, share: Share) -> Catalog:
         first, last = 1, self.snapshot.state.head
         if scan.owners is not None:
-            owners = scan.owners
-            skipped = len(owners) > 0 and owners.item(0) == ON_RUN
-            has_steps = len(owners) > skipped
-            first, last = (owners.item(int(skipped)), owners.item(-1)) if has_steps else (1, 0)
+            of_steps = scan.owners[1:] if scan.owners[:1].tolist() == [ON_RUN] else scan.owners
+            first, last = (of_steps.item(0), of_steps.item(-1)) if len(of_steps) else (1, 0)
         return self.snapshot.catalog(scan.kind, first, last, share)
 
     def _scan(self, scan: Scan, catalog: Catalog | None = None) -> list[Part]:
@@ -282,6 +281,17 @@ def _may_hold_cells(batch: Batch, cells: Node) -> Any:
     return np.broadcast_to(
         may(whole.stored("min"), whole.stored("max"), batch.stored("nans") > 0), batch.rows
     )
+
+
+def cells_meeting(where: Node, values_of: Callable[[str], Array]) -> Array:
+    """Which cells meet a condition, given each variable's values at them."""
+
+    def column(field: Field) -> Array:
+        values = values_of(field.name)
+        return np.abs(values) if field.magnitude else values
+
+    with np.errstate(all="ignore"):
+        return predicate.evaluate(where, functools.partial(predicate.matches, column=column))
 
 
 def cell_verdict(var: str, dtype: str, low: Any, high: Any, has_nan: Any, test: Test) -> Verdict:

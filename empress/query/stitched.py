@@ -106,7 +106,7 @@ def _shown(
     for part in parts:
         if len(own := np.flatnonzero((picked >= first) & (picked < first + part.count))):
             at, of_piece = np.unique(picked[own] - first, return_inverse=True)
-            blocks = Part(part.batch, at if part.rows is None else part.rows[at])
+            blocks = part.take(at)
             arrays = {name: rows.column(snapshot, blocks, name)[of_piece] for name in _COPIED}
             origin = boxes.start[picked[own]]
             arrays["block"] = arrays["commit"] << 32 | picked[own]  # tells blocks apart

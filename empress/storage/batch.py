@@ -46,8 +46,7 @@ class Batch:
         return cls(series, len(arrays["commit"]), arrays.__getitem__)
 
     def stored(self, name: str) -> Array:
-        column = self._cache.get(name)
-        return self.cached(name, self._load, name) if column is None else column
+        return self.cached(name, self._load, name)
 
     def has_loaded(self, name: str) -> bool:
         return name in self._cache
